@@ -1,0 +1,121 @@
+"""Domain generalization for Keras 3 and TensorFlow. Only the names in `__all__` are public."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+if TYPE_CHECKING:
+    from dgtf.augment.appearance import AmplitudeMix, NegateChannels
+    from dgtf.augment.geometry import RandomCrop, RandomFlip
+    from dgtf.deploy.exporting import Export
+    from dgtf.deploy.exporting import export
+    from dgtf.deploy.prediction import Prediction
+    from dgtf.deploy.prediction import predict
+    from dgtf.deploy.prediction import evaluate
+    from dgtf.registry import register_method
+    from dgtf.registry import register_backbone
+    from dgtf.settings.base import MethodSettings
+    from dgtf.settings.models import ModelSettings
+    from dgtf.errors import InputError, RunError
+    from dgtf.methods.auglearn import AugLearn
+    from dgtf.methods.base import Losses, Method
+    from dgtf.methods.batch import Batch
+    from dgtf.methods.erm import ERM
+    from dgtf.methods.implicit import hypergradient
+    from dgtf.methods.mixstyle import MixStyle
+    from dgtf.methods.vdn import VDN
+    from dgtf.networks.classifier import Classifier
+    from dgtf.training.run import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "ERM",
+    "VDN",
+    "AmplitudeMix",
+    "AugLearn",
+    "Batch",
+    "Classifier",
+    "InputError",
+    "Losses",
+    "Method",
+    "MixStyle",
+    "NegateChannels",
+    "RandomCrop",
+    "RandomFlip",
+    "RunError",
+    "hypergradient",
+    "train",
+    "Export",
+    "export",
+    "Prediction",
+    "predict",
+    "evaluate",
+    "register_method",
+    "register_backbone",
+    "MethodSettings",
+    "ModelSettings",
+]
+
+# TensorFlow takes seconds to import, and `dgtf --help` must not wait for it: names load on first use.
+_KERAS_CLASSES = {
+    "AmplitudeMix": "augment.appearance",
+    "NegateChannels": "augment.appearance",
+    "RandomCrop": "augment.geometry",
+    "RandomFlip": "augment.geometry",
+    "Classifier": "networks.classifier",
+    "AugLearn": "methods.auglearn",
+    "ERM": "methods.erm",
+    "MixStyle": "methods.mixstyle",
+    "VDN": "methods.vdn",
+}
+_HOMES = {
+    **_KERAS_CLASSES,
+    "Batch": "methods.batch",
+    "InputError": "errors",
+    "Losses": "methods.base",
+    "Method": "methods.base",
+    "RunError": "errors",
+    "hypergradient": "methods.implicit",
+    "train": "training.run",
+    "Export": "deploy.exporting",
+    "export": "deploy.exporting",
+    "Prediction": "deploy.prediction",
+    "predict": "deploy.prediction",
+    "evaluate": "deploy.prediction",
+    "register_method": "registry",
+    "register_backbone": "registry",
+    "MethodSettings": "settings.base",
+    "ModelSettings": "settings.models",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dgtf' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"dgtf.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+class _StandIn:
+    """Keeps a class's place in Keras's registry until a saved model asks for it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def from_config(self, config: dict[str, Any]) -> Any:
+        return __getattr__(self.name).from_config(config)
+
+
+def _register(keras: Any) -> None:
+    for name in _KERAS_CLASSES:
+        keras.saving.get_custom_objects().setdefault(f"dgtf>{name}", _StandIn(name))
+
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Off by default on some AMD processors, at half the speed.
+wrapt.register_post_import_hook(_register, "keras")

@@ -1,0 +1,3 @@
+from dgtf.cli import main
+
+main()

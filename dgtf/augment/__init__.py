@@ -1,0 +1,1 @@
+"""Keras layers that vary images or features in training, and pass them through otherwise."""

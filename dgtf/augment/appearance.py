@@ -1,0 +1,48 @@
+"""Changes of colour and texture that leave shapes where they are. Images are RGB in 0..255."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from dgtf.augment.base import Augmentation
+from dgtf.augment.noise import batch_size
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class AmplitudeMix(Augmentation):
+    """Blends each image's Fourier amplitude with another's, and keeps its phase (Xu et al., 2021).
+
+    The other image's share is drawn from U(0, `strength`).
+    """
+
+    def __init__(self, strength: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.strength = strength
+
+    def vary(self, images: tf.Tensor) -> tf.Tensor:
+        share = self.strength * self.noise.uniform([batch_size(images), 1, 1, 1])
+        # AugLearn differentiates through this layer, and a phase has no derivative at zero amplitude.
+        change = _amplitude_change(tf.stop_gradient(images), self.noise.partners(images), share)
+        return tf.clip_by_value(images + tf.cast(change, images.dtype), 0, 255)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "strength": self.strength}
+
+
+def _amplitude_change(images: tf.Tensor, partners: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+    spectrum = tf.signal.rfft2d(tf.transpose(tf.cast(images, tf.float32), [0, 3, 1, 2]))
+    real, imaginary = tf.math.real(spectrum), tf.math.imag(spectrum)
+    amplitude = tf.sqrt(real**2 + imaginary**2)
+    # The offset leaves alone the frequencies whose phase is only rounding error.
+    gain = share * (tf.gather(amplitude, partners) - amplitude) / (amplitude + 0.01)
+    change = tf.signal.irfft2d(tf.complex(gain * real, gain * imaginary), images.shape[1:3])
+    return tf.transpose(change, [0, 2, 3, 1])
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class NegateChannels(Augmentation):
+    """Turns each colour channel into its negative, half of the time."""
+
+    def vary(self, images: tf.Tensor) -> tf.Tensor:
+        return tf.where(self.chance(images, 0.5, channels=3), 255 - images, images)

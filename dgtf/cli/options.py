@@ -1,0 +1,55 @@
+"""The options that several commands share."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dgtf.errors import InputError
+from dgtf.quiet import start_tensorflow
+
+IMPORTED = "dgtf.imported"
+
+
+def _import_modules(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> None:
+    context.meta[IMPORTED] = names
+    for name in names:
+        start_tensorflow()
+        is_file = name.endswith(".py")
+        sys.path.insert(0, str(Path(name).resolve().parent if is_file else Path.cwd()))
+        module = Path(name).stem if is_file else name
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise InputError(f"Cannot import '{name}': {error}. Give a module's name, or a .py file.") from None
+
+
+def _parse_overrides(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    from dgtf.recipe.loading import parse_override
+
+    return dict(map(parse_override, texts))
+
+
+imports = click.option(
+    "--import",
+    "imports",
+    metavar="MODULE",
+    multiple=True,
+    expose_value=False,
+    callback=_import_modules,
+    help="A module or .py file that registers your own methods, backbones or layers.",
+)
+overrides = click.option(
+    "--set",
+    "overrides",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_parse_overrides,
+    help="Change one key of the recipe, as in train.batch_size=24.",
+)
+recipe = click.option("--recipe", metavar="NAME|FILE", required=True, help="See `dgtf recipes`.")
+data = click.option("--data", metavar="PATH", help="A folder, manifest, list, Parquet file, archive or tfds:NAME.")
+steps = click.option("--steps", type=int, help="Train this many steps, and scale the schedules to fit.")

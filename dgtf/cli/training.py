@@ -1,0 +1,62 @@
+"""`dgtf train` and `dgtf recipes`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dgtf.cli import options, terminal
+from dgtf.quiet import start_tensorflow
+from dgtf.text import percent
+
+
+@click.command()
+@options.recipe
+@options.data
+@click.option("--target", metavar="DOMAIN|all|none", help="The domain to hold out: one, each in turn, or none.")
+@click.option("--seed", type=int)
+@options.steps
+@click.option("--out", metavar="RUN", type=Path, help="The run folder.  [default: runs/RECIPE_TARGET_seedN]")
+@options.overrides
+@click.option("--resume", is_flag=True, help="Go on from the run folder's newest checkpoint.")
+@options.imports
+def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool, **flags: Any) -> None:
+    """Train a recipe, test it on the held-out domain, and export it."""
+    from dgtf.training.request import default_folder, requested_recipe
+
+    requested = requested_recipe(recipe, overrides, **flags)
+    out = out or default_folder(requested)
+    start_tensorflow()
+    from dgtf.training.run import train
+
+    result = train(requested, out=out, resume=resume)
+    show_scores(result["domains"])
+    tested = f", target {result['target']} {percent(result['target_accuracy'])}" if result["target"] else ""
+    terminal.say(f"Accuracy: validation {percent(result['val_accuracy'])}{tested}.")
+    terminal.say(f"The run is in {out}, and its SavedModel in {out / 'savedmodel' / '1'}.")
+
+
+def show_scores(domains: dict[str, dict[str, Any]]) -> None:
+    names = ("accuracy", "balanced_accuracy", "calibration_error")
+    terminal.table(
+        ["Domain", "Images", "Accuracy", "Balanced", "Calibration error"],
+        (
+            [f"{name} ({scores['role']})" if "role" in scores else name, scores["images"], *(percent(scores[key]) for key in names)]
+            for name, scores in domains.items()
+        ),
+    )
+
+
+@click.command()
+@click.argument("name", required=False)
+@options.overrides
+@options.imports
+def recipes(name: str | None, overrides: dict[str, Any]) -> None:
+    """List the built-in recipes, or show one with every value."""
+    from dgtf.recipe.loading import builtin_recipes, load_recipe
+
+    if name:
+        terminal.say(load_recipe(name, overrides).to_toml())
+        return
+    first_lines = {name: path.read_text("utf-8").partition("\n")[0] for name, path in builtin_recipes().items()}
+    terminal.table(["Recipe", "What it is"], ([name, line.lstrip("# ")] for name, line in first_lines.items()), text_columns=2)

@@ -1,0 +1,1 @@
+"""From files, to an index of (path, class, domain, split), to batches."""

@@ -1,0 +1,84 @@
+"""Labelled images, and the order in which training meets them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from dgtf.data.cache import DecodedImages
+from dgtf.data.index import Index
+from dgtf.data.protocol import label_numbers
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The readable rows of an index. `unreadable` gives the reason for each of the others."""
+
+    index: Index
+    labels: np.ndarray
+    images: DecodedImages
+    unreadable: dict[str, str]
+
+    @classmethod
+    def load(cls, index: Index, classes: list[str], size: tuple[int, int], resize: str) -> Self:
+        decoded = DecodedImages(index, size, resize)
+        unreadable = {str(index.root / index.paths[row]): reason for row, reason in decoded.faults.items()}
+        images, rows = decoded.without_faults()
+        return cls(index[rows], label_numbers(index.labels[rows], classes), images, unreadable)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def in_order(self, batch_size: int = 64) -> Iterator[np.ndarray]:
+        for start in range(0, len(self), batch_size):
+            yield self.images.read(np.arange(start, min(start + batch_size, len(self))))
+
+
+class BatchOrder:
+    """The rows of each step's batch, as a function of the seed and the step.
+
+    Each domain is its own endless series of shuffled passes. Domains take turns within a batch,
+    so any slice of whole turns, such as a replica's, is balanced too.
+    """
+
+    def __init__(self, examples: Examples, batch_size: int, seed: int, balance_classes: bool) -> None:
+        self.members = [np.flatnonzero(examples.index.domains == name) for name in examples.index.domain_names]
+        self.labels, self.seed, self.balance_classes = examples.labels, seed, balance_classes
+        self.per_domain = batch_size // len(self.members)
+        self._pass = lru_cache(maxsize=4 * len(self.members))(self._shuffle)
+
+    def rows(self, step: int) -> np.ndarray:
+        positions = range(step * self.per_domain, (step + 1) * self.per_domain)
+        sizes = list(enumerate(map(len, self.members)))
+        return np.array([self._pass(domain, at // size)[at % size] for at in positions for domain, size in sizes])
+
+    def _shuffle(self, domain: int, number: int) -> np.ndarray:
+        random, rows = np.random.default_rng([self.seed, domain, number]), self.members[domain]
+        if not self.balance_classes:
+            return random.permutation(rows)
+        classes = [rows[self.labels[rows] == label] for label in np.unique(self.labels[rows])]
+        quota = -(-len(rows) // len(classes))
+        evened = np.concatenate([np.resize(random.permutation(members), quota) for members in classes])
+        return random.permutation(evened)[: len(rows)]
+
+
+def training_batches(
+    examples: Examples, order: BatchOrder, steps: range, replica: int = 0, replicas: int = 1
+) -> tf.data.Dataset:
+    """One replica's share of the batches of `steps`. Images stay uint8 until they reach the device."""
+    size = order.per_domain * len(order.members) // replicas
+    domains = tf.range(size) % len(order.members)
+
+    def read(step: np.int64) -> tuple[np.ndarray, np.ndarray]:
+        rows = order.rows(int(step))[replica * size : (replica + 1) * size]
+        return examples.images.read(rows), examples.labels[rows]
+
+    def batch(step: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        images, labels = tf.numpy_function(read, [step], [tf.uint8, tf.int32])
+        images = tf.ensure_shape(images, [size, *examples.images.size, 3])
+        return {"images": images, "domains": domains}, tf.ensure_shape(labels, [size])
+
+    return tf.data.Dataset.range(steps.start, steps.stop).map(batch).prefetch(4)

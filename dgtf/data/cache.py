@@ -1,0 +1,113 @@
+"""Images decoded once, kept on disk, and read by row."""
+
+import hashlib
+import json
+import os
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from dgtf import files, progress
+from dgtf.data.decoding import UnreadableImage
+from dgtf.data.index import Index
+from dgtf.data.resizing import load_image
+
+_FORMAT = 1
+_SHARD_IMAGES = 1024
+_KEPT_SECONDS = 30 * 24 * 3600
+
+
+class DecodedImages:
+    """The images of an index at one size.
+
+    A shard is the pixels of up to 1,024 images of one domain, then their checksums or faults as JSON.
+    It appears whole or not at all, and its name covers its files' sizes and times, so it is never stale.
+    Rows are read, not mapped, so memory does not grow with the data.
+    """
+
+    def __init__(self, index: Index, size: tuple[int, int], resize: str) -> None:
+        self.size, self.resize = size, resize
+        self._image_bytes = size[0] * size[1] * 3
+        self._shards: list[Path] = []
+        self._places = np.zeros((len(index), 2), np.int64)
+        self.checksums = np.zeros(len(index), np.int64)
+        self.faults: dict[int, str] = {}
+        folder = files.cache_folder("decoded")
+        with progress.task("Reading images", len(index)) as advance, ThreadPoolExecutor(os.cpu_count()) as pool:
+            for domain in index.domain_names:
+                members = np.flatnonzero(index.domains == domain)
+                for start in range(0, len(members), _SHARD_IMAGES):
+                    rows = members[start : start + _SHARD_IMAGES]
+                    self._add_shard(folder, rows, index[rows].files, pool)
+                    advance(len(rows))
+        _forget_unused(folder)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def without_faults(self) -> tuple[Self, np.ndarray]:
+        """The readable images, and their rows."""
+        rows = np.setdiff1d(np.arange(len(self)), list(self.faults))
+        kept = copy(self)
+        kept._places, kept.checksums, kept.faults = self._places[rows], self.checksums[rows], {}
+        return kept, rows
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        images = np.empty((len(rows), *self.size, 3), np.uint8)
+        shards, positions = self._places[rows].T
+        for shard in set(shards):
+            with self._shards[shard].open("rb", buffering=0) as file:
+                for row in np.flatnonzero(shards == shard):
+                    file.seek(positions[row] * self._image_bytes)
+                    file.readinto(images[row])
+        return images
+
+    def _add_shard(self, folder: Path, rows: np.ndarray, paths: list[Path], pool: ThreadPoolExecutor) -> None:
+        identity = repr((_FORMAT, self.size, self.resize, [files.stamp(path) for path in paths]))
+        shard = folder / hashlib.sha256(identity.encode()).hexdigest()[:32]
+        try:
+            outcomes = self._outcomes(shard, len(rows))
+        except (FileNotFoundError, ValueError):
+            self._write(shard, paths, pool)
+            outcomes = self._outcomes(shard, len(rows))
+        self._places[rows] = np.stack([np.full(len(rows), len(self._shards)), np.arange(len(rows))], axis=1)
+        self._shards.append(shard)
+        for row, outcome in zip(rows, outcomes, strict=True):
+            if isinstance(outcome, str):
+                self.faults[int(row)] = outcome
+            else:
+                self.checksums[row] = outcome
+
+    def _outcomes(self, shard: Path, count: int) -> list[int | str]:
+        os.utime(shard)
+        with shard.open("rb") as file:
+            file.seek(count * self._image_bytes)
+            return json.load(file)
+
+    def _write(self, shard: Path, paths: list[Path], pool: ThreadPoolExecutor) -> None:
+        outcomes = []
+        with files.atomic(shard) as partial, partial.open("wb") as file:
+            for pixels, outcome in pool.map(self._load, paths):
+                file.write(pixels)
+                outcomes.append(outcome)
+            file.write(json.dumps(outcomes).encode())
+
+    def _load(self, path: Path) -> tuple[bytes, int | str]:
+        try:
+            pixels = load_image(path, self.size, self.resize).tobytes()
+        except UnreadableImage as error:
+            return bytes(self._image_bytes), str(error)
+        return pixels, zlib.crc32(pixels)
+
+
+def _forget_unused(folder: Path) -> None:
+    for shard in folder.iterdir():
+        with suppress(FileNotFoundError):  # Another process may be doing the same.
+            if shard.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                shard.unlink()

@@ -1,0 +1,155 @@
+"""Leave one domain out: which rows train, which validate, and which stay sealed until the end."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dgtf.data.index import Index, commonest, fold, renamed
+from dgtf.errors import InputError, abridge
+from dgtf.recipe.schema import NO_TARGET, DataSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """All that training, model selection and tuning are handed. Nothing in it depends on the target."""
+
+    classes: list[str]
+    train: Index
+    validation: Index
+    split_by_dgtf: bool
+
+    @property
+    def domains(self) -> list[str]:
+        return self.train.domain_names
+
+
+def possible_targets(index: Index, settings: DataSettings) -> list[str]:
+    reserved = {index.find_domain(name, "excluded domain") for name in settings.exclude}
+    if settings.validation_domain:
+        reserved.add(index.find_domain(settings.validation_domain, "validation domain"))
+    return [domain for domain in index.domain_names if domain not in reserved]
+
+
+def find_target(index: Index, settings: DataSettings) -> str | None:
+    if settings.target.lower() == NO_TARGET:
+        return None
+    target = index.find_domain(settings.target, "target")
+    if target not in possible_targets(index, settings):
+        raise InputError(f"The target '{target}' is also data.validation_domain, or in data.exclude. Choose another.")
+    return target
+
+
+def test_rows(index: Index, domain: str) -> Index:
+    """A target's test split where it has one, and otherwise all of it."""
+    rows = index[index.domains == domain]
+    return rows[rows.splits == "test"] if "test" in rows.splits else rows
+
+
+def select_sources(index: Index, settings: DataSettings) -> Sources:
+    target = find_target(index, settings)
+    names = [domain for domain in possible_targets(index, settings) if domain != target]
+    if not names:
+        raise InputError(
+            f"No source domain is left to train on: the data has only {abridge(index.domain_names)}. "
+            "Arrange it as <domain>/<class>/<image>, with at least one domain beside the target."
+        )
+    sources = _with_one_spelling(index[np.isin(index.domains, names)])
+    sides = _given_sides(sources)
+    undecided = sides == ""
+    if settings.validation_domain:
+        train = sources[undecided | (sides == "train")]
+        validation = index[index.domains == index.find_domain(settings.validation_domain, "validation domain")]
+    else:
+        sides[undecided] = _draw_sides(sources[undecided], settings.validation_share)
+        train, validation = sources[sides == "train"], sources[sides == "val"]
+
+    classes = sorted(set(train.labels))
+    if len(classes) < 2:
+        raise InputError(f"The source domains have only the class {abridge(classes)}. A classifier needs two.")
+    if empty := sorted(set(names) - set(train.domains)):
+        raise InputError(f"The domain '{empty[0]}' has no training images. Add some, or put it in data.exclude.")
+    if not (label_numbers(validation.labels, classes) >= 0).any():
+        raise InputError("There are too few images, or groups, to hold any out for validation. Add more.")
+    return Sources(classes, train, validation, bool(undecided.any()) and not settings.validation_domain)
+
+
+def label_numbers(labels: np.ndarray, classes: list[str]) -> np.ndarray:
+    """Each name's place in `classes`, in any letter case and spacing. -1 for a class that is not there."""
+    exact = {name: number for number, name in enumerate(classes)}
+    folded = {fold(name): number for name, number in exact.items()}
+    numbers = {label: exact.get(label, folded.get(fold(label), -1)) for label in set(labels)}
+    return renamed(labels, numbers).astype(np.int32)
+
+
+def _with_one_spelling(sources: Index) -> Index:
+    """`Dog` in one domain is `dog` in another. Where every domain has both, as with letters, they differ."""
+    spellings = commonest(sources.labels)
+    by_class: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for domain, label in set(zip(sources.domains, sources.labels, strict=True)):
+        by_class[spellings[label]][domain].add(label)
+    for name, by_domain in sorted(by_class.items()):
+        variants = set().union(*by_domain.values())
+        if all(own == variants for own in by_domain.values()):
+            spellings.update({variant: variant for variant in variants})
+        elif all(len(own) == 1 for own in by_domain.values()):
+            log.warning("The classes %s differ only in case or spacing: all count as '%s'.", sorted(variants), name)
+        else:
+            raise InputError(
+                f"The classes {sorted(variants)} differ only in case or spacing, and some domains have more than "
+                "one of them. Spell them alike if they are one class, or more differently if they are not."
+            )
+    return replace(sources, labels=renamed(sources.labels, spellings))
+
+
+def _given_sides(sources: Index) -> np.ndarray:
+    """"train", "val" or "unused" where the data decides, and "" where it leaves that to dgtf."""
+    sides = sources.splits.copy()
+    for domain in sources.domain_names:
+        own = sources.domains == domain
+        given = set(sides[own])
+        if "val" in given:
+            meaning = {"": "train", "train": "train", "val": "val", "test": "unused"}
+        elif "test" in given:
+            meaning = {"": "train", "train": "train", "test": "val"}
+        else:
+            meaning = {"": "", "train": ""}
+        sides[own] = renamed(sides[own], meaning)
+
+    group_sides: dict[str, str] = {}
+    for group, side, split in zip(sources.groups, sides, sources.splits, strict=True):
+        if group and split and side in ("train", "val") and group_sides.setdefault(group, side) != side:
+            raise InputError(f"The group '{group}' has both training and validation rows. Keep it on one side.")
+    for group, side in zip(sources.groups, sides, strict=True):
+        if group and side == "train":
+            group_sides.setdefault(group, side)
+    for row, group in enumerate(sources.groups):
+        if group in group_sides and sides[row] != "unused":
+            sides[row] = group_sides[group]
+    return sides
+
+
+def _draw_sides(rows: Index, share: float) -> np.ndarray:
+    """Holds out `share` of each class in each domain, in whole groups. It depends on names alone, not the seed."""
+    units: dict[str, list[int]] = defaultdict(list)
+    for row, (path, group) in enumerate(zip(rows.paths, rows.groups, strict=True)):
+        units[f"group {group}" if group else path].append(row)
+    strata: dict[tuple[str, str], list[list[int]]] = defaultdict(list)
+    for name in sorted(units, key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest()):
+        members = units[name]
+        labels = {rows.labels[row] for row in members}
+        strata[rows.domains[members[0]], labels.pop() if len(labels) == 1 else ""].append(members)
+
+    sides = np.full(len(rows), "train", dtype=object)
+    for stratum in strata.values():
+        wanted = max(1, round(share * sum(map(len, stratum))))
+        for members in stratum[:-1]:  # At least one always trains.
+            if wanted <= 0:
+                break
+            sides[members] = "val"
+            wanted -= len(members)
+    return sides

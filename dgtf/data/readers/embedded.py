@@ -1,0 +1,86 @@
+"""Sources that hold their images inside them. Each is unpacked into the cache once, and read from there."""
+
+import json
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+
+from dgtf import files
+from dgtf.data.index import Index, Row
+from dgtf.data.readers.manifest import find_columns, split_named
+from dgtf.errors import InputError
+
+ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+Record = tuple[bytes, str, str, str, str]  # An encoded image, then the rest of a `Row`.
+
+
+def unpack_records(identity: object, records: Callable[[], Iterable[Record]]) -> Index:
+    def fill(folder: Path) -> None:
+        rows = []
+        for number, (image, *rest) in enumerate(records()):
+            path = folder / f"{number // 1000:04}" / f"{number:07}"
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(image)
+            rows.append([path.relative_to(folder).as_posix(), *rest])
+        if not rows:
+            raise InputError("The data set has no rows.")
+        files.write_json(folder / "rows.json", {"format": 1, "rows": rows}, indent=None)
+
+    folder = files.cached_folder("unpacked", identity, fill)
+    return Index.from_rows(folder, map(Row._make, files.read_json(folder / "rows.json", 1)["rows"]))
+
+
+def read_parquet(tables: list[Path]) -> Index:
+    identity = [files.stamp(table) for table in tables]
+    return unpack_records(identity, lambda: (record for table in tables for record in _parquet_records(table)))
+
+
+def _parquet_records(path: Path) -> Iterator[Record]:
+    try:
+        table = pyarrow.parquet.ParquetFile(path)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a Parquet file: {error}") from None
+    schema = table.schema_arrow
+    # A column of bytes is the image, whatever else is called `path` or `file`.
+    holders = [field.name for field in schema if "binary" in str(field.type)]
+    if not holders:
+        raise InputError(f"{path} has no column of image bytes. For images in files, use a CSV manifest.")
+    header = ["path" if name == holders[0] else f"({name})" if name == "path" else name for name in schema.names]
+    columns = {role: schema.names[at] for role, at in find_columns(header, path).items()}
+    # Hugging Face stores classes as numbers, and their names here.
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+
+    def text(row: dict, role: str) -> str:
+        value = row.get(columns.get(role))
+        names = features.get(columns.get(role), {}).get("names")
+        if names and value is not None:
+            value = names[value] if 0 <= value < len(names) else None
+        if value is None and role in ("label", "domain"):
+            raise InputError(f"{path} has a row with no {role}. Fill it in, or remove the row.")
+        return "" if value is None else str(value).strip()
+
+    for batch in table.iter_batches(256, columns=list(columns.values())):
+        for row in batch.to_pylist():
+            image = row[columns["path"]]
+            content = image.get("bytes") if isinstance(image, dict) else image
+            split = split_named(text(row, "split"), path)
+            yield content or b"", text(row, "label"), text(row, "domain"), split, text(row, "group")
+
+
+def unpack_archive(archive: Path) -> Path:
+    def fill(folder: Path) -> None:
+        try:
+            if archive.suffix.lower() == ".zip":
+                with zipfile.ZipFile(archive) as members:
+                    members.extractall(folder)  # It strips `..` and leading slashes, and makes no links.
+            else:
+                shutil.unpack_archive(archive, folder, "tar", filter="data")
+        except (tarfile.TarError, zipfile.BadZipFile, shutil.ReadError, EOFError, RuntimeError) as error:
+            raise InputError(f"Cannot unpack {archive}: {error}") from None
+
+    return files.cached_folder("unpacked", files.stamp(archive), fill)

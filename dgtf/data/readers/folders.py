@@ -1,0 +1,49 @@
+"""`<domain>/<class>/<image>`, with or without `train` and `val` above or below the domain."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from dgtf.data.decoding import images_under, is_image, is_stray
+from dgtf.data.index import SPLITS, Index, Row
+from dgtf.errors import InputError
+
+
+def read_folders(root: Path) -> Index:
+    rows = []
+    for split, part in _splits(root):
+        children = subfolders(part)
+        # With images right inside most of its folders, `part` is a single domain.
+        is_one_domain = 2 * sum(_holds_images(child) and not subfolders(child) for child in children) > len(children)
+        for name, folder in [(root.name, part)] if is_one_domain else [(child.name, child) for child in children]:
+            rows.extend(_domain_rows(root, folder, name, split))
+    if not rows:
+        raise InputError(f"{root} holds no images as <domain>/<class>/<image>. docs/data.md shows the layouts.")
+    return Index.from_rows(root, rows)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(Path(entry.path) for entry in os.scandir(folder) if entry.is_dir() and not is_stray(entry.name))
+
+
+def _holds_images(folder: Path) -> bool:
+    return any(is_image(path.name) for path in folder.iterdir())
+
+
+def _splits(folder: Path) -> list[tuple[str, Path]]:
+    """The folder's `train`, `val` and `test`, or else itself. A class that is named `train` is no split."""
+    children = subfolders(folder)
+    splits = [(SPLITS[child.name.lower()], child) for child in children if child.name.lower() in SPLITS]
+    splits = [(split, child) for split, child in splits if subfolders(child)]
+    others = [child for child in children if child.name.lower() not in SPLITS and any(images_under(child))] if splits else []
+    if others and not any(map(subfolders, others)):
+        raise InputError(f"{others[0]} lies beside the split '{splits[0][1].name}'. Move it into a split, or away.")
+    return splits if splits and not others else [("", folder)]
+
+
+def _domain_rows(root: Path, folder: Path, domain: str, outer_split: str) -> Iterator[Row]:
+    for split, part in [(outer_split, folder)] if outer_split else _splits(folder):
+        for class_folder in subfolders(part):
+            prefix = class_folder.relative_to(root).as_posix()
+            for image in images_under(class_folder):
+                yield Row(f"{prefix}/{image}", class_folder.name, domain, split)

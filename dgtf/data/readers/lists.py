@@ -1,0 +1,109 @@
+"""Text files of `path label` lines, as PACS, DomainNet and Office-Home come with.
+
+Such lists outlive the folders that they were made in, and number their classes in their own ways.
+So a path is matched by its tail, in any letter case, and a class is named by its folder.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from dgtf.data.decoding import SUFFIXES, is_stray
+from dgtf.data.index import SPLITS, Index, Row, fold
+from dgtf.data.readers.folders import subfolders
+from dgtf.data.readers.manifest import read_text
+from dgtf.errors import InputError
+
+_IMAGE = rf".+(?:{'|'.join(map(re.escape, SUFFIXES))})"
+_LINE = re.compile(rf"""\s*"?({_IMAGE})"?[\s,;]+"?(-?\d+)"?\s*""", re.IGNORECASE)
+_LIST_FOLDERS = ("splits_mini", "splits", "lists", "image_list", ".")
+
+
+def find_lists(folder: Path) -> list[Path]:
+    for name in _LIST_FOLDERS:
+        if lists := sorted(filter(is_list, (folder / name).glob("*.[tT][xX][tT]"))):
+            return lists
+    return []
+
+
+def is_list(file: Path) -> bool:
+    if is_stray(file.name):
+        return False
+    with file.open(encoding="utf-8-sig", errors="replace") as lines:
+        return any(_LINE.fullmatch(line[:4096]) for line in islice(lines, 20))
+
+
+def read_lists(root: Path, lists: list[Path]) -> Index:
+    rows: dict[str, Row] = {}
+    tested_whole = set()
+    for row in sorted((row for file in lists for row in _rows(root, file)), key=lambda row: row.split in ("test", "")):
+        first = rows.setdefault(row.path, row)
+        if (first.label, fold(first.domain)) != (row.label, fold(row.domain)) or {first.split, row.split} == {"train", "val"}:
+            raise InputError(f"The lists in {lists[0].parent} disagree about {row.path}. Keep one of its lines.")
+        if row.split == "test" != first.split:
+            tested_whole.add(row.domain)  # As in PACS, whose test lists repeat the other two.
+    return Index.from_rows(
+        root, (row._replace(split="") if row.domain in tested_whole and row.split == "test" else row for row in rows.values())
+    )
+
+
+def _rows(root: Path, file: Path) -> Iterator[Row]:
+    entries = list(_entries(file))
+    pairs = {(folders[-1:], number) for folders, _, number in entries}
+    has_class_folders = all(folder for folder, _ in pairs) and len(pairs) == len({folder for folder, _ in pairs})
+    has_class_folders = has_class_folders and len(pairs) == len({number for _, number in pairs})
+
+    words = re.split(r"[_\-. ]+", file.stem)
+    split = next((SPLITS[word.lower()] for word in words if word.lower() in SPLITS), "")
+    list_name = "_".join(word for word in words if word.lower() not in (*SPLITS, "kfold", "list"))
+    all_folders = {folders for folders, _, _ in entries}
+    places = {folders: _find(root, file, folders, 2 if has_class_folders else 1) for folders in all_folders}
+    if not any(places.values()):
+        raise InputError(
+            f"None of the images that {file} lists is under {root}, such as {'/'.join((*entries[0][0], entries[0][1]))}. "
+            "Put the lists in the folder that holds the domains' folders, or in `splits` inside it."
+        )
+    domains = {folders: _domain_folder(folders, has_class_folders) for folders in all_folders}
+    named_by_list = list_name and len(set(domains.values())) == 1
+    for folders, name, number in entries:
+        domain = domains[folders]
+        if not domain or (named_by_list and fold(domain) not in fold(list_name)):
+            domain = list_name or root.name
+        path = f"{places[folders] or '/'.join(folders)}/{name}"
+        yield Row(path.removeprefix("./"), folders[-1] if has_class_folders else number, domain, split)
+
+
+def _entries(file: Path) -> Iterator[tuple[tuple[str, ...], str, str]]:
+    started = False
+    for number, line in enumerate(read_text(file).splitlines(), start=1):
+        if match := _LINE.fullmatch(line[:4096]):
+            *folders, name = match[1].replace("\\", "/").split("/")
+            started = True
+            yield tuple(folder for folder in folders if folder != "."), name, str(int(match[2]))
+        elif line.strip() and not line.lstrip().startswith("#") and (started or re.search(_IMAGE, line[:4096], re.I)):
+            raise InputError(f"{file}, line {number} should be an image's path and a number; it is '{line[:80]}'.")
+
+
+def _domain_folder(folders: tuple[str, ...], has_class_folders: bool) -> str:
+    above = folders[:-1] if has_class_folders else folders
+    return next((name for name in reversed(above) if name.lower() not in (*SPLITS, "images")), "")
+
+
+def _find(root: Path, file: Path, folders: tuple[str, ...], shortest_tail: int) -> str | None:
+    """The folder on disk that ends as `folders` does, relative to `root`. The longest match wins."""
+    if folders[:1] == ("",) and Path("/".join(folders)).is_dir():
+        return "/".join(folders)
+    children = cache(lambda folder: {fold(child.name): child for child in subfolders(folder)})
+    bases = [file.parent, root, *children(root).values(), root.parent, root.parent / "images"]
+    for start in range(max(len(folders) - shortest_tail, 0) + 1):
+        for base in filter(Path.is_dir, bases):
+            place: Path | None = base
+            for name in folders[start:]:
+                if place:
+                    place = place / name if name and (place / name).is_dir() else children(place).get(fold(name))
+            if place:
+                return Path(os.path.relpath(place, root)).as_posix()
+    return None

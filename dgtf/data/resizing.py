@@ -1,0 +1,37 @@
+"""The one way that an image comes to a model's size. A SavedModel holds this very function."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from dgtf.data.decoding import decode
+
+
+def resize_image(image: tf.Tensor, size: tuple[int, int], mode: str) -> tf.Tensor:
+    """Stretches a uint8 image to `size`, pads it with black, or crops its centre."""
+    shape = tf.shape(image)[:2]
+    ratios = tf.constant(size, tf.float32) / tf.cast(shape, tf.float32)
+    scaled = tf.constant(size)
+    if mode == "crop":  # Cropping first keeps a long, thin image from growing huge.
+        kept = tf.maximum(tf.cast(tf.round(size / tf.reduce_max(ratios)), tf.int32), 1)
+        image = tf.image.resize_with_crop_or_pad(image, kept[0], kept[1])
+    elif mode == "pad":
+        scaled = tf.maximum(tf.cast(tf.round(tf.cast(shape, tf.float32) * tf.reduce_min(ratios)), tf.int32), 1)
+    resized = tf.saturate_cast(tf.round(tf.image.resize(image, scaled, antialias=True)), tf.uint8)
+    if mode == "pad":
+        resized = tf.image.resize_with_crop_or_pad(resized, *size)
+    return tf.ensure_shape(resized, [*size, 3])
+
+
+def load_image(path: Path, size: tuple[int, int], mode: str) -> np.ndarray:
+    pixels = decode(path)
+    return pixels if pixels.shape[:2] == size else _resizer(size, mode)(tf.constant(pixels)).numpy()
+
+
+@cache
+def _resizer(size: tuple[int, int], mode: str) -> Callable[[tf.Tensor], tf.Tensor]:
+    function = tf.function(lambda image: resize_image(image, size, mode), autograph=False)
+    return function.get_concrete_function(tf.TensorSpec([None, None, 3], tf.uint8))

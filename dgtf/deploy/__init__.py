@@ -1,0 +1,1 @@
+"""Exporting a classifier, and getting answers from it wherever it runs."""

@@ -1,0 +1,26 @@
+"""The model card that goes with each export."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import tomli_w
+
+from dgtf import __version__
+from dgtf.text import markdown, percent
+
+
+def model_card(result: dict[str, Any], recipe: dict[str, Any], kind: str, check: dict[str, Any]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(text=markdown, percent=percent)
+    # The card leaves the machine, so it keeps the data's name but not its place.
+    data = {**recipe["data"], "path": Path(recipe["data"]["path"]).name}
+    toml = tomli_w.dumps({**recipe, "data": data})
+    return environment.get_template("card.md.j2").render(
+        result=result, recipe=recipe, data=data, toml=toml, kind=kind, check=check, version=__version__
+    )

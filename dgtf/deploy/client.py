@@ -1,0 +1,107 @@
+"""Clients of TF Serving's REST and gRPC interfaces. Each request is tried three times at most."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
+import numpy as np
+import requests
+import tensorflow as tf
+from requests.adapters import HTTPAdapter, Retry
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+from dgtf.data.decoding import servable_bytes
+from dgtf.errors import InputError, RunError
+
+_TRIES = 3
+
+
+class RestModel:
+    """`http://HOST:8501/v1/models/NAME`, perhaps with `/versions/N`."""
+
+    def __init__(self, address: str, timeout: float) -> None:
+        if "/v1/models/" not in address:
+            raise InputError(f"{address} names no model. Write it as http://HOST:8501/v1/models/NAME.")
+        self.address, self.timeout = address.rstrip("/").removesuffix(":predict"), timeout
+        retry = Retry(
+            _TRIES - 1,
+            backoff_factor=0.25,
+            allowed_methods=["POST"],
+            status_forcelist=[502, 503, 504],
+            raise_on_status=False,
+            respect_retry_after_header=False,
+        )
+        self._session = requests.Session()
+        self._session.mount(self.address.partition("//")[0], HTTPAdapter(max_retries=retry))
+        self.class_names: list[str] = self._ask("class_names", [0])[0]
+
+    def read(self, path: Path) -> bytes:
+        return servable_bytes(path)
+
+    def probabilities(self, images: list[bytes]) -> np.ndarray:
+        predictions = self._ask("serving_default", [{"b64": base64.b64encode(image).decode()} for image in images])
+        return np.array([prediction["probabilities"] for prediction in predictions], np.float32)
+
+    def _ask(self, signature: str, instances: list[Any]) -> list[Any]:
+        body = {"signature_name": signature, "instances": instances}
+        try:
+            response = self._session.post(f"{self.address}:predict", json=body, timeout=self.timeout)
+        except requests.RequestException as error:
+            raise RunError(_silence(self.address, self.timeout, is_slow="timed out" in str(error))) from error
+        try:
+            answer = dict(response.json())
+        except (ValueError, TypeError):
+            answer = {}
+        if not response.ok or len(answer.get("predictions", ())) != len(instances):
+            reason = str(answer.get("error", "not an answer from TF Serving"))[:200]
+            raise RunError(f"{self.address} answered {response.status_code}: {reason}")
+        return answer["predictions"]
+
+
+class GrpcModel:
+    """`grpc://HOST:8500/NAME`, perhaps with `/versions/N`. The channel is not encrypted."""
+
+    def __init__(self, address: str, timeout: float) -> None:
+        parts = urlsplit(address)
+        name, _, version = parts.path.strip("/").partition("/versions/")
+        if not name or not parts.netloc or (version and not version.isdecimal()):
+            raise InputError(f"{address} names no model. Write it as grpc://HOST:8500/NAME.")
+        self.address, self.timeout = address, timeout
+        self._spec = {"name": name, **({"version": {"value": int(version)}} if version else {})}
+        retry = {
+            "maxAttempts": _TRIES,
+            "initialBackoff": "0.25s",
+            "maxBackoff": "1s",
+            "backoffMultiplier": 2,
+            "retryableStatusCodes": ["UNAVAILABLE"],
+        }
+        options = [("grpc.service_config", json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": retry}]}))]
+        self._stub = prediction_service_pb2_grpc.PredictionServiceStub(grpc.insecure_channel(parts.netloc, options))
+        self.class_names = [name.decode() for name in self._ask("class_names", "rows", [0], "class_names")[0]]
+
+    def read(self, path: Path) -> bytes:
+        return servable_bytes(path)
+
+    def probabilities(self, images: list[bytes]) -> np.ndarray:
+        return self._ask("serving_default", "image_bytes", images, "probabilities")
+
+    def _ask(self, signature: str, input_name: str, values: list[Any], output_name: str) -> np.ndarray:
+        request = predict_pb2.PredictRequest(
+            model_spec={**self._spec, "signature_name": signature}, inputs={input_name: tf.make_tensor_proto(values)}
+        )
+        try:
+            return tf.make_ndarray(self._stub.Predict(request, timeout=self.timeout).outputs[output_name])
+        except grpc.RpcError as error:
+            is_slow = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+            if is_slow or error.code() == grpc.StatusCode.UNAVAILABLE:
+                raise RunError(_silence(self.address, self.timeout, is_slow=is_slow)) from error
+            raise RunError(f"{self.address} answered {error.code().name}: {error.details()[:200]}") from error
+
+
+def _silence(address: str, timeout: float, *, is_slow: bool) -> str:
+    if is_slow:
+        return f"{address} did not answer within {timeout:g} s. Raise --timeout, or check the server's load."
+    return f"Cannot reach {address}. Check that the server is running, and its host and port."

@@ -1,0 +1,158 @@
+"""Export, check, and only then publish."""
+
+import statistics
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from dgtf import files
+from dgtf.data.decoding import UnreadableImage
+from dgtf.data.index import Index
+from dgtf.data.opening import open_data
+from dgtf.data.protocol import label_numbers
+from dgtf.deploy.card import model_card
+from dgtf.deploy.models import DESCRIPTION_FORMAT, KerasModel, LiteModel, Model, SavedModel, versions
+from dgtf.deploy.prediction import probabilities_of
+from dgtf.deploy.savedmodel import write_savedmodel
+from dgtf.deploy.tflite import write_tflite
+from dgtf.errors import InputError, RunError
+from dgtf.networks.classifier import Classifier
+from dgtf.recipe.loading import locate
+from dgtf.runs import Run
+
+_SAMPLE = 256
+# The share of an image's probability that may move between classes, on average.
+_DRIFT_LIMITS = {None: 1e-3, "float16": 0.02, "int8": 0.15}
+_ACCURACY_LIMIT = 0.03
+
+
+@dataclass(frozen=True)
+class Export:
+    """Where an export is, and how it compared with the Keras model on validation images."""
+
+    path: Path
+    images: int
+    agreement: float
+    accuracy: float
+    keras_accuracy: float
+    size_bytes: int
+    latency_ms: float
+
+
+def export(
+    run: str | Path,
+    out: str | Path,
+    *,
+    format: str = "savedmodel",
+    quantize: str | None = None,
+    data: str | Path | None = None,
+) -> Export:
+    """Exports a finished run's classifier as `out/<next version>/` or `out/classifier.tflite`.
+
+    `quantize` is "float16" or "int8", for TFLite. `data` is where the run's images are, if they have moved.
+    """
+    if format not in ("savedmodel", "tflite") or quantize not in _DRIFT_LIMITS:
+        raise InputError("The format is savedmodel or tflite, and quantize is float16 or int8.")
+    if quantize and format != "tflite":
+        raise InputError("Only TFLite is quantized: add --format tflite.")
+    finished, root = Run.finished(run), None if data is None else open_data(locate(data)).root
+    validation = finished.rows("validation", root)
+    if not any(map(Path.exists, _spread(validation).files)):
+        raise InputError(f"The run's images are no longer in {validation.root}. Say where they are with --data PATH.")
+    publisher = Publisher(finished.load_classifier(), finished.result, finished.recipe, validation)
+    if format == "savedmodel":
+        return publisher.savedmodel(Path(out))
+    return publisher.tflite(Path(out), quantize, finished.rows("train", root))
+
+
+class Publisher:
+    def __init__(
+        self, classifier: Classifier, result: dict[str, Any], recipe: dict[str, Any], validation: Index
+    ) -> None:
+        self.classifier, self.result, self.recipe, self.validation = classifier, result, recipe, _spread(validation)
+        self.reference = KerasModel(classifier)
+
+    def savedmodel(self, base: Path) -> Export:
+        # TF Serving ignores folders whose names are not numbers, so it never sees this one.
+        with files.scratch(base) as staged:
+            write_savedmodel(self.classifier, staged)
+            checked = self._check(SavedModel(staged), staged, None)
+            self._describe(staged / "assets.extra", "SavedModel", checked)
+            with FileLock(base / ".lock"):
+                published = staged.rename(base / str(max(versions(base), default=0) + 1))
+        return replace(checked, path=published)
+
+    def tflite(self, folder: Path, quantize: str | None, train: Index) -> Export:
+        with files.scratch(folder) as staged:
+            staged.mkdir()
+            model = staged / "classifier.tflite"
+            write_tflite(self.classifier, model, quantize, self._pixels(_spread(train) if quantize == "int8" else train[:0]))
+            files.write_json(model.with_suffix(".json"), self._description(quantize))
+            checked = self._check(LiteModel(model), model, quantize)
+            self._describe(staged, f"TFLite, {quantize or 'float32'}", checked, quantize)
+            for path in sorted(staged.iterdir(), key=lambda path: path == model):
+                path.replace(folder / path.name)
+        return replace(checked, path=folder / model.name)
+
+    def _pixels(self, rows: Index) -> list[np.ndarray]:
+        images = []
+        for path in rows.files:
+            try:
+                images.append(self.reference.read(path))
+            except UnreadableImage as error:
+                raise InputError(f"Cannot calibrate on {path}: {error}. Restore it, or pass --data.") from None
+        return images
+
+    def _check(self, exported: Model, path: Path, quantize: str | None) -> Export:
+        expected, unreadable = probabilities_of(self.reference, self.validation.files)
+        rows = self.validation[np.array([str(file) not in unreadable for file in self.validation.files])]
+        if not len(rows):
+            raise InputError(f"No validation image in {rows.root} can be read, so the export cannot be checked.")
+        found, _ = probabilities_of(exported, rows.files)
+        labels = label_numbers(rows.labels, self.classifier.class_names)
+        accuracy, keras_accuracy = (float(np.mean(each.argmax(axis=1) == labels)) for each in (found, expected))
+        drift = np.abs(found - expected).sum(axis=1).mean() / 2
+        if not drift <= _DRIFT_LIMITS[quantize] or keras_accuracy - accuracy > max(_ACCURACY_LIMIT, 3 / len(rows)):
+            raise RunError(
+                f"The export failed its check, and was not published: it scores {accuracy:.1%} where Keras scores "
+                f"{keras_accuracy:.1%}, and {drift:.1%} of the probability moved."
+                + (" Try --quantize float16." if quantize == "int8" else "")
+            )
+        agreement = float(np.mean(found.argmax(axis=1) == expected.argmax(axis=1)))
+        size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+        return Export(path, len(rows), agreement, accuracy, keras_accuracy, size, _latency_ms(exported, rows.files[0]))
+
+    def _description(self, quantize: str | None) -> dict[str, Any]:
+        return {
+            "format": DESCRIPTION_FORMAT,
+            "class_names": self.classifier.class_names,
+            "image_size": list(self.classifier.image_size),
+            "resize": self.classifier.resize,
+            "interpolation": "bilinear, antialiased",
+            "pixels": "RGB in 0..255; normalisation is inside the model",
+            "quantize": quantize,
+            "temperature": self.classifier.temperature,
+        }
+
+    def _describe(self, folder: Path, kind: str, checked: Export, quantize: str | None = None) -> None:
+        files.write_json(folder / "classifier.json", self._description(quantize))
+        files.write_text(folder / "labels.txt", "".join(" ".join(name.splitlines()) + "\n" for name in self.classifier.class_names))
+        files.write_text(folder / "MODEL_CARD.md", model_card(self.result, self.recipe, kind, asdict(checked)))
+
+
+def _spread(rows: Index) -> Index:
+    """A sample from all through the rows, and so from every domain and most classes."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)]
+
+
+def _latency_ms(model: Model, path: Path) -> float:
+    image, seconds = [model.read(path)], []
+    for _ in range(9):
+        start = time.perf_counter()
+        model.probabilities(image)
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)

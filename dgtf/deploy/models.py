@@ -1,0 +1,118 @@
+"""Every form of a trained classifier, behind one interface."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from dgtf import files
+from dgtf.data.decoding import servable_bytes
+from dgtf.data.resizing import load_image
+from dgtf.deploy.client import GrpcModel, RestModel
+from dgtf.errors import InputError
+from dgtf.evaluation.inference import on_pixels
+from dgtf.networks.classifier import Classifier
+from dgtf.quiet import hushed
+from dgtf.runs import Run, load_classifier
+
+DESCRIPTION_FORMAT = 1
+
+
+class Model(Protocol):
+    class_names: list[str]
+
+    def read(self, path: Path) -> Any:
+        """One image as `probabilities` takes it. Raises `UnreadableImage`."""
+
+    def probabilities(self, images: list[Any]) -> np.ndarray: ...
+
+
+def open_model(model: str | Path | Classifier, timeout: float = 30.0) -> Model:
+    if isinstance(model, Classifier):
+        return KerasModel(model)
+    if str(model).startswith(("http://", "https://")):
+        return RestModel(str(model), timeout)
+    if str(model).startswith("grpc://"):
+        return GrpcModel(str(model), timeout)
+    path = Path(model).expanduser()
+    if path.is_file() and path.suffix.lower() == ".keras":
+        return KerasModel(load_classifier(path))
+    if path.is_file() and path.suffix.lower() == ".tflite":
+        return LiteModel(path)
+    if Run(path).recipe_file.exists():
+        return KerasModel(Run.finished(path).load_classifier())
+    newest = path / str(max(versions(path), default=0))
+    for folder in (path, newest):
+        if (folder / "saved_model.pb").exists():
+            return SavedModel(folder)
+    if (path / "classifier.tflite").exists():
+        return LiteModel(path / "classifier.tflite")
+    raise InputError(
+        f"There is no model at {model}. Give a run folder, a .keras or .tflite file, a SavedModel's folder, "
+        "http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME."
+    )
+
+
+def versions(base: Path) -> list[int]:
+    """The version numbers in a folder of TF Serving's layout."""
+    return [int(path.name) for path in base.glob("*") if path.name.isdecimal()]
+
+
+class KerasModel:
+    def __init__(self, classifier: Classifier) -> None:
+        self.classifier, self.class_names = classifier, classifier.class_names
+        self._run = on_pixels(classifier.probabilities, classifier.image_size)
+
+    def read(self, path: Path) -> np.ndarray:
+        return load_image(path, self.classifier.image_size, self.classifier.resize)
+
+    def probabilities(self, images: list[np.ndarray]) -> np.ndarray:
+        return self._run(np.stack(images))
+
+
+class SavedModel:
+    def __init__(self, folder: Path) -> None:
+        try:
+            self._loaded = tf.saved_model.load(str(folder))
+            names = self._loaded.signatures["class_names"](rows=tf.constant([0]))["class_names"]
+        except (KeyError, OSError, ValueError, tf.errors.OpError) as error:
+            raise InputError(f"{folder} is not a whole SavedModel from `dgtf export` ({type(error).__name__}).") from error
+        self.class_names = [name.decode() for name in names.numpy()[0]]
+
+    def read(self, path: Path) -> bytes:
+        return servable_bytes(path)
+
+    def probabilities(self, images: list[bytes]) -> np.ndarray:
+        return self._loaded.signatures["serving_default"](image_bytes=tf.constant(images))["probabilities"].numpy()
+
+
+class LiteModel:
+    def __init__(self, path: Path) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        described = files.read_json(path.with_suffix(".json"), DESCRIPTION_FORMAT)
+        self.class_names: list[str] = described["class_names"]
+        self._size, self._resize = tuple(described["image_size"]), described["resize"]
+        try:
+            with hushed():
+                self._interpreter = Interpreter(model_content=path.read_bytes())
+                self._interpreter.allocate_tensors()
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{path} is not a TFLite model: {error}") from None
+        (self._input,), (self._output,) = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+
+    def read(self, path: Path) -> np.ndarray:
+        return load_image(path, self._size, self._resize)
+
+    def probabilities(self, images: list[np.ndarray]) -> np.ndarray:
+        return np.stack([self._run(image) for image in images])
+
+    def _run(self, image: np.ndarray) -> np.ndarray:
+        scale, zero = self._input["quantization"]
+        values = np.clip(np.round(image / scale + zero), 0, 255) if scale else image
+        self._interpreter.set_tensor(self._input["index"], values[None].astype(self._input["dtype"]))
+        self._interpreter.invoke()
+        output = self._interpreter.get_tensor(self._output["index"])[0].astype(np.float32)
+        scale, zero = self._output["quantization"]
+        return (output - zero) * scale if scale else output

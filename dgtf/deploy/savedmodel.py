@@ -1,0 +1,70 @@
+"""A SavedModel that holds the classifier alone, and loads with nothing but TensorFlow."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
+
+from dgtf.data.decoding import encode
+from dgtf.data.resizing import resize_image
+from dgtf.networks.classifier import Classifier
+
+
+def write_savedmodel(classifier: Classifier, folder: Path) -> None:
+    size, names = classifier.image_size, classifier.class_names
+
+    def answer(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        probabilities = classifier.probabilities(tf.cast(images, tf.float32))
+        return {"label": tf.gather(names, tf.argmax(probabilities, axis=1)), "probabilities": probabilities}
+
+    def fitted(image: tf.Tensor) -> tf.Tensor:
+        return resize_image(image, size, classifier.resize)
+
+    def from_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, fn_output_signature=tf.uint8))
+
+    def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(tf.map_fn(fitted, images))
+
+    def class_names(rows: tf.Tensor) -> dict[str, tf.Tensor]:
+        # TF Serving wants an input, and a batch dimension on every output.
+        return {"class_names": tf.tile(tf.constant([names]), [tf.shape(rows)[0], 1])}
+
+    # `tf.saved_model.save` would give a model that loads in Python but not in TF Serving's session.
+    archive = keras.export.ExportArchive()
+    archive.track(classifier)
+    archive.add_endpoint("serving_default", from_bytes, [tf.TensorSpec([None], tf.string, "image_bytes")])
+    archive.add_endpoint("pixels", from_pixels, [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")])
+    archive.add_endpoint("class_names", class_names, [tf.TensorSpec([None], tf.int32, "rows")])
+    archive.write_out(str(folder), verbose=False)
+    _write_warmup(folder / "assets.extra" / "tf_serving_warmup_requests", size)
+
+
+def _decode(data: tf.Tensor) -> tf.Tensor:
+    def jpeg() -> tf.Tensor:
+        return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")  # As Pillow decodes.
+
+    def png_on_white() -> tf.Tensor:
+        colour, alpha = tf.split(tf.cast(tf.io.decode_png(data, channels=4), tf.float32), [3, 1], axis=-1)
+        return tf.cast(tf.round(255 - (255 - colour) * alpha / 255), tf.uint8)
+
+    is_jpeg = tf.io.is_jpeg(data)
+    is_known = is_jpeg | tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
+    with tf.control_dependencies([tf.debugging.Assert(is_known, ["image_bytes must be JPEG or PNG"])]):
+        return tf.cond(is_jpeg, jpeg, png_on_white)
+
+
+def _write_warmup(path: Path, size: tuple[int, int]) -> None:
+    """Requests that TF Serving replays before it takes traffic. They hold no user's image."""
+    grey = np.full((*size, 3), 128, np.uint8)
+    inputs = {
+        "serving_default": {"image_bytes": tf.make_tensor_proto([encode(grey, "JPEG"), encode(grey)])},
+        "pixels": {"images": tf.make_tensor_proto(grey[None])},
+    }
+    path.parent.mkdir()
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for signature, tensors in inputs.items():
+            request = predict_pb2.PredictRequest(model_spec={"signature_name": signature}, inputs=tensors)
+            writer.write(prediction_log_pb2.PredictionLog(predict_log={"request": request}).SerializeToString())

@@ -1,0 +1,44 @@
+"""A TFLite model of built-in operators: RGB in 0..255 in, class probabilities out."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dgtf.errors import RunError
+from dgtf.networks.classifier import Classifier
+from dgtf.quiet import hushed
+
+
+def write_tflite(classifier: Classifier, path: Path, quantize: str | None, calibration: list[np.ndarray]) -> None:
+    archive = keras.export.ExportArchive()
+    archive.track(classifier)
+    signature = [tf.TensorSpec([1, *classifier.image_size, 3], tf.float32, "images")]
+    archive.add_endpoint("serving_default", lambda images: {"probabilities": classifier.probabilities(images)}, signature)
+    with tempfile.TemporaryDirectory() as folder, hushed():
+        archive.write_out(folder, verbose=False)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        if quantize:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if quantize == "float16":
+            converter.target_spec.supported_types = [tf.float16]
+        elif quantize == "int8":
+            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+            converter.inference_input_type = converter.inference_output_type = tf.uint8
+            converter.representative_dataset = lambda: _spanning_all_levels(calibration)
+        try:
+            model = converter.convert()
+        except Exception as error:  # The converter's own error class is private.
+            raise RunError(f"TFLite cannot express this classifier in built-in operators: {str(error)[:300]}") from error
+    path.write_bytes(model)
+
+
+def _spanning_all_levels(images: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """With one black and one white pixel, the input's scale comes out as 1: it takes plain bytes."""
+    for image in images:
+        sample = image[None].astype(np.float32)
+        sample[0, 0, 0], sample[0, -1, -1] = 0, 255
+        yield [sample]

@@ -1,0 +1,1 @@
+"""Measuring and looking at a trained classifier."""

@@ -1,0 +1,33 @@
+"""Running a classifier over many images."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from dgtf import progress
+from dgtf.data.batches import Examples
+from dgtf.networks.classifier import Classifier
+
+
+def on_pixels(function: Callable[[tf.Tensor], tf.Tensor], size: tuple[int, int]) -> Callable[[np.ndarray], np.ndarray]:
+    """`function` as a graph that takes any number of uint8 images."""
+    graph = tf.function(lambda images: function(tf.cast(images, tf.float32)), autograph=False)
+    concrete = graph.get_concrete_function(tf.TensorSpec([None, *size, 3], tf.uint8))
+    return lambda images: concrete(tf.constant(images)).numpy()
+
+
+class Logits:
+    """Call it with examples for the classifier's logits, with its weights as they are then."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        self._empty = np.zeros((0, len(classifier.class_names)), np.float32)
+        self._run = on_pixels(classifier, classifier.image_size)
+
+    def __call__(self, examples: Examples, title: str = "Evaluating") -> np.ndarray:
+        parts = [self._empty]
+        with progress.task(title, len(examples)) as advance:
+            for images in examples.in_order():
+                parts.append(self._run(images))
+                advance(len(images))
+        return np.concatenate(parts)

@@ -1,0 +1,64 @@
+"""Accuracy and calibration, from labels and probabilities. A label of -1 is a class that the model lacks."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from dgtf.errors import abridge
+
+log = logging.getLogger(__name__)
+
+_BINS = 15
+_TEMPERATURES = (0.25, 10.0)  # Bounded: a validation set with no mistakes would ask for zero.
+
+
+def score(labels: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+    labels, probabilities = labels[labels >= 0], probabilities[labels >= 0]
+    if not len(labels):
+        return {"images": 0, "accuracy": None, "balanced_accuracy": None, "calibration_error": None, "recall": {}}
+    correct = probabilities.argmax(axis=1) == labels
+    recall = {classes[label]: float(correct[labels == label].mean()) for label in np.unique(labels)}
+    return {
+        "images": len(labels),
+        "accuracy": float(correct.mean()),
+        "balanced_accuracy": float(np.mean(list(recall.values()))),
+        "calibration_error": calibration_error(probabilities.max(axis=1), correct),
+        "recall": recall,
+    }
+
+
+def score_by_domain(
+    labels: np.ndarray, probabilities: np.ndarray, domains: np.ndarray, classes: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    return {name: score(labels[domains == name], probabilities[domains == name], classes) for name in sorted(set(domains))}
+
+
+def report_unknown_classes(labels: np.ndarray, names: np.ndarray) -> dict[str, int]:
+    unknown = dict(Counter(names[labels < 0]))
+    if unknown:
+        log.warning(
+            "%d images have a class that the model was not trained on (%s). The scores leave them out.",
+            *(sum(unknown.values()), abridge(sorted(unknown))),
+        )
+    return unknown
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """The expected gap between confidence and accuracy, over 15 bins of equal width (Guo et al., 2017)."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
+
+
+def fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
+    """The divisor of the logits under which the labels are most likely."""
+    labels, logits = labels[labels >= 0], logits[labels >= 0].astype(float)
+
+    def surprise(temperature: float) -> float:
+        return -log_softmax(logits / temperature, axis=1)[np.arange(len(labels)), labels].mean()
+
+    return float(minimize_scalar(surprise, bounds=_TEMPERATURES).x)

@@ -1,0 +1,118 @@
+"""Writing files so that a reader, or a crash, never meets half of one."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dgtf.errors import InputError
+
+PARTIAL = ".partial-"
+
+
+def cache_folder(name: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dgtf"
+    folder = Path(os.environ.get("DGTF_CACHE") or default).absolute() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the cache {folder}: {error.strerror}. Set DGTF_CACHE to another folder.") from None
+    return folder
+
+
+def cached_folder(name: str, identity: object, fill: Callable[[Path], object]) -> Path:
+    """A folder in the cache that `fill` makes once for each `identity`, however many processes ask."""
+    from filelock import FileLock  # It imports asyncio, which `dgtf --help` should not wait for.
+
+    folder = cache_folder(name) / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            with atomic(folder) as partial:
+                partial.mkdir()
+                fill(partial)
+    return folder
+
+
+def stamp(path: Path) -> tuple[object, ...]:
+    """Changes when the file does. The inode's time catches a replacement that kept the old date."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return (str(path),)
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def scratch(parent: Path, name: str = "") -> Iterator[Path]:
+    """An unused path in `parent`. Whatever is still there afterwards is removed."""
+    parent.mkdir(parents=True, exist_ok=True)
+    path = parent / f"{PARTIAL}{uuid.uuid4().hex[:8]}{name}"
+    try:
+        yield path
+    finally:
+        remove(path)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A path to make a file or folder at. It becomes `path` if the block succeeds."""
+    with scratch(path.parent, path.suffix) as partial:
+        yield partial
+        if partial.is_file():
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(content, indent=indent, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """One of dgtf's own records, which all carry a format number."""
+    try:
+        content = json.loads(path.read_bytes())
+        found = int(content["format"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+    check_format(path, found, newest_format)
+    return content
+
+
+def check_format(source: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{source} has format {found}, and this dgtf reads up to {newest}. Upgrade dgtf.")
+
+
+def spreadsheet_writer(file: io.TextIOBase) -> Callable[[Iterable[object]], object]:
+    """Writes one CSV row a call. Text that a spreadsheet would run as a formula gets a leading quote."""
+    writer = csv.writer(file)
+    return lambda row: writer.writerow(
+        f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell for cell in row
+    )
+
+
+@contextmanager
+def spreadsheet(path: Path) -> Iterator[Callable[[Iterable[object]], object]]:
+    with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        yield spreadsheet_writer(file)

@@ -1,0 +1,1 @@
+"""One `keras.Model` per method. They know tensors and Keras, and nothing of recipes or files."""

@@ -1,0 +1,174 @@
+"""Learning to augment by implicit differentiation (Wang et al., BMVC 2022). See docs/methods/auglearn.md."""
+
+import warnings
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from dgtf.augment import noise
+from dgtf.errors import InputError
+from dgtf.methods.base import Losses, Method
+from dgtf.methods.batch import Batch
+from dgtf.methods.descent import descend, only_if, replica_mean
+from dgtf.methods.erm import ERM
+from dgtf.methods.implicit import hypergradient_and_growth
+from dgtf.methods.smoothness import check_twice_differentiable
+from dgtf.networks.augmenter import Augmenter
+from dgtf.settings.methods import AugLearnSettings
+
+# A real network's Hessian is indefinite, so terms that grow slowly are normal.
+_EXPLOSION = 100.0
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class AugLearn(Method):
+    """Learns the augmentation under which a base method does best on a held-out source domain.
+
+    An episode is `inner_steps` steps of the base method on all domains but one, the pseudo target.
+    On its last step the `augmenter` (the paper's A) moves to lower the loss on that domain.
+
+    Example:
+        method = dgtf.AugLearn(dgtf.MixStyle(classifier), num_domains=3)
+        method.compile("adam", metrics=["accuracy"], augmenter_optimizer=keras.optimizers.Adam(1e-3))
+        method.fit(balanced_batches)
+
+    Args:
+        base: The method to wrap, or a classifier, which is trained by ERM.
+    """
+
+    Settings = AugLearnSettings
+    needs_balanced_batches = True
+    settings: AugLearnSettings
+
+    def __init__(self, base: keras.Model, **kwargs: Any) -> None:
+        perturb = kwargs.pop("perturb", None)
+        if not isinstance(base, Method):
+            base = ERM(base, perturb=perturb, seed=kwargs.get("seed", 0))
+        elif perturb is not None or base.augment is not None:
+            raise InputError("Give `augment` to AugLearn, and `perturb` to the method that it wraps.")
+        kwargs.setdefault("num_domains", base.num_domains)
+        super().__init__(base.classifier, base=base.settings, **kwargs)
+        self._tracker.unlock()
+        self.base = base
+        self._tracker.lock()
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        sources, target = self.split_episode(self.start_step(data))
+        augmented = self.augmented(sources)
+        self.base.train_step(augmented.pack())
+        self.log(shift=tf.reduce_mean(tf.abs(augmented.images - sources.images)) / self.settings.augmented_share)
+        if self.settings.learning == "implicit":
+            self.every(self.settings.inner_steps, partial(self._hyper_step, sources, target))
+        elif self.settings.learning == "direct":
+            self.every(self.settings.inner_steps, partial(self._direct_step, target))
+        self.step.assign_add(1)
+        return self.get_metrics_result()
+
+    def split_episode(self, batch: Batch) -> tuple[Batch, Batch]:
+        """The pseudo sources and the pseudo target. Their shapes do not depend on which it is."""
+        count = self.num_domains or 0
+        key, episode = zlib.crc32(f"{self.seed} episode".encode()), self.step // self.settings.inner_steps
+        held_out = noise.integers([1], key=key, position=episode)[0] % count
+        size = noise.batch_size(batch.images)
+        if not self.jit_compile:
+            counts = tf.reduce_sum(tf.one_hot(batch.domains, count, dtype=tf.int32), axis=0)
+            tf.debugging.assert_equal(counts * count, size, "AugLearn needs equally many images of each domain")
+        order = tf.argsort(tf.cast(batch.domains == held_out, tf.int32), stable=True)
+        return batch.take(order[: size - size // count]), batch.take(order[size - size // count :])
+
+    def augmented(self, batch: Batch) -> Batch:
+        """The batch with `augmented_share` of its images, chosen at random, passed through the augmenter."""
+        size = noise.batch_size(batch.images)
+        count = -(-size * round(self.settings.augmented_share * 1000) // 1000)
+        with self.sandbox("choice"):
+            order = self.noise.partners(batch.images)
+        shuffled = tf.gather(batch.images, order)
+        images = tf.concat([self.augmenter(shuffled[:count]), shuffled[count:]], axis=0)
+        return batch.with_images(tf.gather(images, tf.math.invert_permutation(order)))
+
+    def inner_loss(self, sources: Batch) -> tf.Tensor:
+        with self.sandbox("inner"):
+            return self.base.classifier_loss(self.augmented(sources)) + self.weight_penalty()
+
+    def outer_loss(self, target: Batch) -> tf.Tensor:
+        return self.task_loss(target, self.classifier(target.images, training=False))
+
+    def _hyper_step(self, sources: Batch, target: Batch) -> None:
+        optimizer, hyperweights = self.group("augmenter")
+        scale = optimizer.scale_loss(1.0)
+
+        def scaled_outer_loss() -> tf.Tensor:
+            loss = self.outer_loss(target)
+            self.log(outer=loss)
+            return loss * scale
+
+        gradients, growth = hypergradient_and_growth(
+            partial(self.inner_loss, sources),
+            scaled_outer_loss,
+            self.classifier.trainable_weights,
+            hyperweights,
+            self.settings.neumann_terms,
+            self.settings.neumann_step,
+            average=replica_mean,
+        )
+        norm = tf.linalg.global_norm(gradients) / scale
+        finite = tf.math.is_finite(norm)
+        # In float16 an overflow is routine: the optimizer must see it, to skip it and lower its scale.
+        exploded = tf.where(finite, growth > _EXPLOSION, not tf.is_tensor(scale))
+        self.log(hypergradient=tf.where(finite & ~exploded, norm, 0), exploded=tf.cast(exploded, self.dtype))
+        only_if(~exploded, lambda: optimizer.apply(gradients, hyperweights))
+
+    def _direct_step(self, target: Batch) -> None:
+        """The paper's variant without meta-learning."""
+        with tf.GradientTape() as tape:
+            loss = self.outer_loss(target.with_images(self.augmenter(target.images)))
+        descend(tape, loss, self.group("augmenter"))
+        self.log(outer=loss)
+
+    def compute_losses(self, batch: Batch) -> Losses:
+        return self.base.compute_losses(self.augmented(batch))
+
+    def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
+        return {"augmented": {"raw": images, "augmented": self.augmenter(images)}, **self.base.illustrate(images)}
+
+    def create_networks(self) -> None:
+        settings = self.settings
+        self.augmenter = Augmenter(
+            frequency=settings.space == "frequency", residual=settings.residual, bounded=settings.bounded
+        )
+
+    def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
+        default = partial(keras.optimizers.Adam, 3e-3, global_clipnorm=10.0)
+        return {"augmenter": (default, self.augmenter.trainable_weights), **self.base.auxiliary_groups()}
+
+    def compile(self, optimizer: Any = "adam", loss: Any = None, metrics: Any = None, **kwargs: Any) -> None:
+        super().compile(optimizer, loss, metrics, **kwargs)
+        self.base.share_compilation(self)
+        if self.settings.learning == "implicit":
+            check_twice_differentiable(self.classifier, self.loss)
+
+    def fit(self, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
+        return super().fit(*args, callbacks=[*(callbacks or []), _ReportExplosions()], **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {**super().get_config(), "base": keras.saving.serialize_keras_object(self.base)}
+        del config["classifier"], config["perturb"]
+        return config
+
+
+class _ReportExplosions(keras.callbacks.Callback):
+    reported = False
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        if logs.get("exploded") and not self.reported:
+            self.reported = True
+            warnings.warn(
+                "AugLearn's Neumann series exploded, and that update of the augmenter was dropped. If the "
+                f"log 'exploded' stays above zero, lower method.neumann_step from {self.model.settings.neumann_step}.",
+                RuntimeWarning,
+                stacklevel=2,
+            )

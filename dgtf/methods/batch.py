@@ -1,0 +1,37 @@
+"""The one form of a training batch."""
+
+from typing import Any, NamedTuple, Self
+
+import keras
+import tensorflow as tf
+
+from dgtf.errors import InputError
+
+
+class Batch(NamedTuple):
+    images: tf.Tensor
+    labels: tf.Tensor
+    domains: tf.Tensor
+    weights: tf.Tensor | None = None
+
+    @classmethod
+    def unpack(cls, data: Any) -> Self:
+        """From Keras's form: `({"images": ..., "domains": ...}, labels)`, and perhaps sample weights."""
+        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+        if labels is None or not isinstance(inputs, dict) or not {"images", "domains"} <= inputs.keys():
+            raise InputError(
+                'A training batch must be ({"images": ..., "domains": ...}, labels). '
+                "In a bare triple, Keras would take the third part for sample weights."
+            )
+        images = tf.cast(inputs["images"], keras.config.floatx())
+        return cls(images, labels, tf.reshape(tf.cast(inputs["domains"], tf.int32), [-1]), weights)
+
+    def pack(self) -> tuple:
+        inputs = {"images": self.images, "domains": self.domains}
+        return keras.utils.pack_x_y_sample_weight(inputs, self.labels, self.weights)
+
+    def take(self, positions: tf.Tensor) -> Self:
+        return self._make(None if part is None else tf.gather(part, positions) for part in self)
+
+    def with_images(self, images: tf.Tensor) -> Self:
+        return self._replace(images=images)

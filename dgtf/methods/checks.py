@@ -1,0 +1,62 @@
+"""Mistakes in a Keras user's model, loss or data that would otherwise train quietly and wrongly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dgtf.errors import InputError
+from dgtf.methods.batch import Batch
+from dgtf.networks.classifier import Classifier
+
+_CROSS_ENTROPIES = {
+    "sparse_categorical_crossentropy": keras.losses.SparseCategoricalCrossentropy,
+    "categorical_crossentropy": keras.losses.CategoricalCrossentropy,
+}
+
+
+def loss_on_logits(loss: Any) -> Any:
+    """`loss`, but Keras's cross-entropies by name are made to take logits, not probabilities."""
+    name = getattr(loss, "__name__", loss or "sparse_categorical_crossentropy")
+    if isinstance(name, str) and name in _CROSS_ENTROPIES:
+        return _CROSS_ENTROPIES[name](from_logits=True)
+    if isinstance(loss, keras.Loss) and not loss.get_config().get("from_logits", True):
+        raise InputError(f"The classifier gives logits: pass {type(loss).__name__}(from_logits=True).")
+    return loss
+
+
+def check_first_batch(data: Any, num_domains: int | None, *, balanced: bool) -> None:
+    """Checks what a compiled step cannot: XLA drops assertions."""
+    if not isinstance(data, tf.data.Dataset):
+        return
+    for first in data.take(1):
+        domains = Batch.unpack(first).domains.numpy()
+        if num_domains is None:
+            return
+        if domains.min() < 0 or domains.max() >= num_domains:
+            raise InputError(
+                f"Domains must be numbered 0 to {num_domains - 1}; the first batch has {np.unique(domains)}."
+            )
+        counts = np.bincount(domains, minlength=num_domains)
+        if balanced and len(set(counts)) > 1:
+            raise InputError(
+                f"This method needs equally many images from each domain in every batch; the first has {counts}. "
+                "Batch each domain by itself, with drop_remainder=True, and concatenate the batches."
+            )
+
+
+def early_stages(classifier: Classifier, chosen: Sequence[str] = ()) -> list[str]:
+    """The `chosen` stages, or else the first three maps, short of the last one unless it is alone."""
+    maps = [name for name, shape in classifier.feature_shapes.items() if len(shape) == 3]
+    for name in chosen:
+        classifier.stages_up_to(name)
+        if name not in maps:
+            raise InputError(f"The stage '{name}' gives no feature map. Choose from: {', '.join(maps)}.")
+    if not maps:
+        raise InputError(
+            "This method works on feature maps inside the classifier. Name the layers that give them: "
+            "dgtf.Classifier.from_model(model, cuts=[...])."
+        )
+    return list(chosen) or (maps[:-1] or maps)[:3]

@@ -1,0 +1,226 @@
+"""The variational disentanglement network (Wang et al., TMLR 2022). See docs/methods/vdn.md."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from dgtf.augment.appearance import NegateChannels
+from dgtf.augment.noise import batch_size
+from dgtf.errors import InputError
+from dgtf.methods import vdn_losses
+from dgtf.methods.base import Losses, Method
+from dgtf.methods.batch import Batch
+from dgtf.methods.checks import early_stages
+from dgtf.methods.descent import descend
+from dgtf.networks import vdn_compact, vdn_paper
+from dgtf.settings.methods import VDNSettings
+
+
+@dataclass
+class VDNLosses(Losses):
+    swap_scores: tf.Tensor | None = None  # Kept for the critic's own loss, which saves it a pass.
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class VDN(Method):
+    """Separates content from style, and trains the classifier on images with their styles swapped.
+
+    The classifier is split into a content encoder (the paper's Ec) and the rest (Et). Beside it are a
+    `style_encoder` (Ed), a `generator` (G), an `image_critic` (Dx), a `content_critic` (Dc) and a
+    frozen `perceptual` network (Ep).
+
+    Example:
+        method = dgtf.VDN(classifier, num_domains=3)
+        method.compile("adam", metrics=["accuracy"], critic_optimizer=keras.optimizers.RMSprop(1e-4))
+        method.fit(batches)
+        restyled = method.swap_styles(content_images, style_images)
+    """
+
+    Settings = VDNSettings
+    settings: VDNSettings
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        batch = self.start_step(data)
+        with self.recording() as tape:
+            losses = self.compute_losses(batch)
+            loss = self.weighted(losses.terms) + self.weight_penalty()
+
+        def update_critics() -> None:
+            with self.sandbox("critics"), tape:
+                terms = self.compute_critic_losses(batch, losses)
+                critic_loss = self.weighted(terms)
+            descend(tape, critic_loss, self.group("critic"))
+            self.log(**terms)
+
+        descend(tape, loss, self.group("classifier"), self.group("generator"))
+        if self.group("critic")[1]:
+            self.every(self.settings.critic_every, update_critics)
+        return self.finish_step(batch, loss, losses)
+
+    def compute_losses(self, batch: Batch) -> VDNLosses:
+        """What the classifier, the style encoder and the generator descend."""
+        settings, terms = self.settings, {}
+        content = self.encode_content(self.perturbed(batch.images), training=True)
+        if settings.regularizer == "adversarial":
+            terms["reg"] = self._estimate_divergence(content, batch.domains)
+        elif settings.regularizer == "reparameterized":
+            terms["reg"], content = self._sample_around(content)
+        logits = self.classifier.after(self.split, content, training=True)
+        terms["task"] = self.task_loss(batch, logits)
+        if not settings.posterior:
+            return VDNLosses(terms, logits)
+
+        content = self._content_to_draw(batch.images, content)
+        style = self.style_encoder(batch.images)
+        partners = self.noise.partners(style)
+        rebuilt = self.generator([content, style])
+        swapped = self.generator([content, tf.gather(style, partners)])
+        swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
+        terms["rec"] = tf.reduce_mean(tf.abs(self._perceive(batch.images) - self._perceive(rebuilt)))
+        terms["gan"] = -tf.reduce_mean(swap_scores)
+        if settings.swap_weight:
+            # Only real images are seen at test time, so only they shape the batch-norm statistics.
+            with self.sandbox("swapped"):
+                examples = swapped if settings.task_trains_generator else tf.stop_gradient(swapped)
+                terms["task_swapped"] = self.task_loss(batch, self.classifier(examples, training=True))
+        return VDNLosses(terms, logits, swap_scores)
+
+    def compute_critic_losses(self, batch: Batch, losses: VDNLosses) -> dict[str, tf.Tensor]:
+        """What the two critics descend."""
+        terms = {}
+        if self.settings.regularizer == "adversarial":
+            terms["content_critic"] = -losses.terms["reg"]
+        if self.settings.posterior:
+            judge = partial(self._judge, domains=batch.domains)
+            if self.settings.r1_weight:
+                real_scores, terms["r1"] = vdn_losses.scores_and_r1(judge, batch.images)
+            else:
+                real_scores = judge(batch.images)
+            hinge = self.settings.gan_loss == "hinge"
+            terms["image_critic"] = vdn_losses.critic_loss(real_scores, losses.swap_scores, hinge=hinge)
+        return terms
+
+    def weighted(self, terms: dict[str, tf.Tensor]) -> tf.Tensor:
+        settings = self.settings
+        ramp = self._swap_ramp() if settings.posterior and settings.swap_weight else 0.0
+        weights = {
+            "task": 1 + ramp * (settings.real_weight - 1),
+            "task_swapped": ramp * settings.swap_weight,
+            "reg": settings.reg_weight,
+            "rec": settings.rec_weight,
+            "gan": settings.gan_weight,
+            "content_critic": settings.reg_weight,
+            "image_critic": settings.gan_weight,
+            "r1": settings.gan_weight * settings.r1_weight,
+        }
+        return tf.add_n([weights[name] * term for name, term in terms.items()])
+
+    def classifier_loss(self, batch: Batch) -> tf.Tensor:
+        terms = self.compute_losses(batch).terms
+        return self.weighted({name: terms[name] for name in ("task", "task_swapped") if name in terms})
+
+    def encode_content(self, images: tf.Tensor, *, training: bool = False) -> tf.Tensor:
+        """The paper's zc."""
+        return self.classifier.up_to(self.split, images, training=training)
+
+    def swap_styles(self, content_images: tf.Tensor, style_images: tf.Tensor) -> tf.Tensor:
+        """Each content image, drawn in the style of its counterpart. All are RGB in 0..255."""
+        if not self.settings.posterior:
+            raise InputError("With posterior=False, VDN has no generator to swap styles with.")
+        style = self.style_encoder(tf.cast(style_images, self.dtype))
+        return self.generator([self.encode_content(content_images), style])
+
+    def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
+        if not self.settings.posterior:
+            return {}
+        styles = tf.roll(images, -1, axis=0)
+        rebuilt, swapped = self.swap_styles(images, images), self.swap_styles(images, styles)
+        return {"style_swaps": {"content": images, "rebuilt": rebuilt, "swapped": swapped, "style": styles}}
+
+    def _estimate_divergence(self, content: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
+        codes = tf.reduce_mean(tf.cast(content, self.dtype), axis=[1, 2])
+        prior = tf.cast(self.noise.normal([batch_size(codes), codes.shape[1]]), self.dtype)
+        prior_domains = self.noise.below(self.num_domains, [batch_size(codes)])
+        labels = tf.one_hot(tf.concat([domains, prior_domains], 0), self.num_domains, dtype=self.dtype)
+        scores = self.content_critic(tf.concat([tf.concat([codes, prior], 0), labels], 1), training=True)
+        return vdn_losses.kl_lower_bound(*tf.split(scores, 2))
+
+    def _sample_around(self, content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mean = tf.cast(content, self.dtype)
+        log_variance = tf.clip_by_value(self.log_variance(mean), -20, 10)
+        sample = mean + tf.exp(log_variance / 2) * tf.cast(self.noise.normal(tf.shape(mean)), self.dtype)
+        return vdn_losses.gaussian_kl(mean, log_variance), sample
+
+    def _content_to_draw(self, images: tf.Tensor, content: tf.Tensor) -> tf.Tensor:
+        if self.settings.content == "shared":
+            return content
+        if self.settings.content == "negated":
+            # Light and dark are then no use to the generator unless it takes them from the style.
+            with self.sandbox("negated"):
+                content = self.encode_content(self.negate(images, training=True), training=True)
+        return tf.stop_gradient(content)
+
+    def _judge(self, images: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
+        """How much each patch looks like a real one from the given domain."""
+        chosen = tf.one_hot(domains, self.num_domains, dtype=self.dtype)[:, None, None]
+        return tf.reduce_sum(tf.cast(self.image_critic(images), self.dtype) * chosen, axis=-1)
+
+    def _perceive(self, images: tf.Tensor) -> tf.Tensor:
+        if self.settings.reconstruction == "pixels":
+            return images / 127.5
+        return tf.cast(self.perceptual(images, training=False), self.dtype)
+
+    def _swap_ramp(self) -> tf.Tensor | float:
+        start, end = (fraction * (self.total_steps or 0) for fraction in self.settings.swap_ramp)
+        if not end:
+            return 1.0
+        return tf.clip_by_value((tf.cast(self.step, self.dtype) - start) / max(end - start, 1), 0, 1)
+
+    def create_networks(self) -> None:
+        settings, size, num_domains = self.settings, self.classifier.image_size, self.num_domains or 0
+        if settings.swap_ramp[1] and self.total_steps is None:
+            raise InputError("swap_ramp is given in fractions of training: pass total_steps as well.")
+        self.split = self._choose_split()
+        content_shape = self.classifier.feature_shapes[self.split]
+        channels = content_shape[-1]
+        if settings.regularizer == "adversarial":
+            self.content_critic = vdn_paper.content_critic(channels, num_domains)
+        elif settings.regularizer == "reparameterized":
+            self.log_variance = keras.layers.Conv2D(channels, 1, kernel_initializer="zeros", dtype=self.dtype)
+            self.log_variance.build((None, *content_shape))
+        if not settings.posterior:
+            return
+        design = {"paper": vdn_paper, "compact": vdn_compact}[settings.networks]
+        width = settings.generator_width or channels + settings.style_size
+        self.style_encoder = design.style_encoder(size, settings.style_size, settings.style_width)
+        self.generator = design.generator(size, content_shape, settings.style_size, width)
+        self.image_critic = design.image_critic(size, num_domains, settings.critic_width)
+        if settings.content == "negated":
+            self.negate = NegateChannels()
+        if settings.reconstruction == "perceptual":
+            self.perceptual = self.classifier.frozen_copy_up_to(self.split)
+
+    def _choose_split(self) -> str:
+        """The setting, or else the deepest early stage whose stride is at most 8."""
+        if self.settings.split != "auto":
+            return early_stages(self.classifier, [self.settings.split])[0]
+        stages, shapes = early_stages(self.classifier), self.classifier.feature_shapes
+        fine = [name for name in stages if shapes[name][0] >= self.classifier.image_size[0] // 8]
+        return fine[-1] if fine else stages[0]
+
+    def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
+        def weights_of(*names: str) -> list[keras.Variable]:
+            networks = [getattr(self, name) for name in names if hasattr(self, name)]
+            return [weight for network in networks for weight in network.trainable_weights]
+
+        default = partial(keras.optimizers.RMSprop, 5e-5, rho=0.99, epsilon=1e-16)
+        if self.settings.networks == "compact":
+            default = partial(keras.optimizers.Adam, 2e-3, beta_1=0.5)
+        return {
+            "generator": (default, weights_of("style_encoder", "generator", "log_variance")),
+            "critic": (default, weights_of("image_critic", "content_critic")),
+        }

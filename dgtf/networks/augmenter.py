@@ -1,0 +1,62 @@
+"""AugLearn's augmenter: a UNet of 6,651 parameters, on pixels or on their spectrum."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+
+class Augmenter(keras.Model):
+    """RGB in 0..255 in, the same scale out, at any size.
+
+    It keeps full precision under any policy: it is tiny, and its gradient is a second derivative.
+    """
+
+    def __init__(self, *, frequency: bool = False, residual: bool = False, bounded: bool = True) -> None:
+        super().__init__(name="augmenter", dtype=keras.config.floatx())
+        self.frequency, self.residual, self.bounded = frequency, residual, bounded
+        self.down, self.bottom, self.top = self._block(3, 8), self._block(8, 16), self._block(8, 8)
+        self.up = layers.Conv2DTranspose(8, 3, strides=2, padding="same", dtype=self.dtype)
+        self.to_rgb = layers.Conv2D(3, 1, dtype=self.dtype)
+        self.up.build((None, None, None, 16))
+        self.to_rgb.build((None, None, None, 8))
+        self.built = True
+
+    def _block(self, inputs: int, filters: int) -> keras.Sequential:
+        options = {"padding": "same", "activation": "relu", "kernel_initializer": "he_uniform"}
+        convolutions = [layers.Conv2D(filters, 3, dtype=self.dtype, **options) for _ in range(2)]
+        return keras.Sequential([keras.Input((None, None, inputs)), *convolutions])
+
+    def unet(self, x: tf.Tensor) -> tf.Tensor:
+        skip = self.down(x)
+        deep = self.up(self.bottom(tf.nn.max_pool2d(skip, 2, 2, "SAME")))
+        return self.to_rgb(self.top(skip + deep[:, : x.shape[1], : x.shape[2]]))
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(images, self.dtype) / 127.5 - 1
+        drawn = inverse_dct(self.unet(dct(x))) if self.frequency else self.unet(x)
+        drawn = x + drawn if self.residual else drawn
+        return ((tf.tanh(drawn) if self.bounded else drawn) + 1) * 127.5
+
+
+def dct(images: tf.Tensor) -> tf.Tensor:
+    """The orthonormal two-dimensional DCT-II of each channel."""
+    return _transform(images, _basis(images.shape[1]), _basis(images.shape[2]))
+
+
+def inverse_dct(spectra: tf.Tensor) -> tf.Tensor:
+    return _transform(spectra, _basis(spectra.shape[1]).T, _basis(spectra.shape[2]).T)
+
+
+def _basis(size: int) -> np.ndarray:
+    frequency, position = np.ogrid[:size, :size]
+    scale = np.sqrt(np.where(frequency == 0, 1, 2) / size)
+    return scale * np.cos(np.pi * frequency * (position + 0.5) / size)
+
+
+def _transform(x: tf.Tensor, rows: Any, columns: Any) -> tf.Tensor:
+    # Matrix products, unlike `tf.signal.dct`, work in every precision.
+    x = tf.einsum("uh,bhwc->buwc", tf.constant(rows, x.dtype), x)
+    return tf.einsum("vw,buwc->buvc", tf.constant(columns, x.dtype), x)

@@ -1,0 +1,21 @@
+"""Batch norm in one kernel: Keras's own is a dozen passes over memory."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class FusedBatchNorm(keras.layers.BatchNormalization):
+    """For channels-last maps. As in PyTorch, the moving variance is the unbiased one."""
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
+        if not (training and self.trainable) or self.dtype != "float32":
+            return super().call(inputs, training=training, mask=mask)
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            tf.cast(inputs, self.compute_dtype), self.gamma.value, self.beta.value, epsilon=self.epsilon
+        )
+        for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(self.momentum * moving + (1 - self.momentum) * current)
+        return outputs

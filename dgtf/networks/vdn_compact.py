@@ -1,0 +1,48 @@
+"""Small stand-ins for VDN's Ed, G and Dx, which learn to swap styles in a few hundred steps."""
+
+import keras
+from keras import layers
+
+from dgtf.networks.vdn_layers import (
+    ColourMoments,
+    LeakyReLU,
+    Palette,
+    PixelShuffle,
+    adain_block,
+    conv,
+    doublings,
+    image_input,
+    image_output,
+    join_tiled,
+)
+
+_MAPS = 4
+
+
+def style_encoder(size: tuple[int, int], style_size: int, width: int) -> keras.Model:
+    images, x = image_input(size)
+    moments = layers.Dense(style_size)(ColourMoments(dtype=keras.config.floatx())(x))
+    for factor in (1, 2, 2):
+        x = conv(x, factor * width, 3, stride=2, activation="relu")
+    texture = layers.Dense(style_size)(layers.GlobalAveragePooling2D()(x))
+    return keras.Model(images, layers.Add()([moments, texture]), name="style_encoder")
+
+
+def generator(size: tuple[int, int], content_shape: tuple[int, ...], style_size: int, width: int) -> keras.Model:
+    """Draws a few colourless maps, which the style then colours: shape and colour cannot mix."""
+    content, style = keras.Input(content_shape), keras.Input((style_size,))
+    hidden = layers.Dense(2 * width, activation="relu")(layers.Dense(2 * width, activation="relu")(style))
+    x = adain_block(conv(join_tiled(content, style), width, 1), hidden)
+    remaining = doublings(content_shape, size)
+    for _ in range(remaining - 1):
+        x = PixelShuffle()(conv(x, 4 * max(x.shape[-1] // 2, _MAPS), 3, activation="relu"))
+    maps = PixelShuffle()(conv(x, 4 * _MAPS, 3)) if remaining else conv(x, _MAPS, 3)
+    coloured = Palette()(maps, layers.Dense(3 * (_MAPS + 1))(hidden))
+    return keras.Model([content, style], image_output(coloured, size), name="generator")
+
+
+def image_critic(size: tuple[int, int], num_domains: int, width: int) -> keras.Model:
+    images, x = image_input(size)
+    for factor in (1, 2, 4):
+        x = LeakyReLU()(conv(x, factor * width, 4, stride=2))
+    return keras.Model(images, conv(x, num_domains, 1), name="image_critic")

@@ -1,0 +1,123 @@
+"""The building blocks of VDN's networks that Keras lacks."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers, ops
+
+
+def conv(x: Any, filters: int, size: int, stride: int = 1, activation: str | None = None) -> Any:
+    """A convolution padded evenly on all sides: with a stride, Keras's "same" is lopsided."""
+    if stride == 1:
+        return layers.Conv2D(filters, size, padding="same", activation=activation)(x)
+    return layers.Conv2D(filters, size, stride, activation=activation)(layers.ZeroPadding2D((size - 1) // 2)(x))
+
+
+def image_input(size: tuple[int, int]) -> tuple[Any, Any]:
+    """An input for RGB in 0..255, and the same in -1..1."""
+    images = keras.Input((*size, 3))
+    return images, layers.Rescaling(1 / 127.5, -1)(images)
+
+
+def image_output(x: Any, size: tuple[int, int]) -> Any:
+    """RGB in 0..255 from unbounded values, at `size`."""
+    x = layers.Rescaling(127.5, 127.5, dtype=keras.config.floatx())(layers.Activation("tanh")(x))
+    # Strides that do not divide the image leave it a few pixels off. Unlike `resize`, `take` has the
+    # second derivative that AugLearn needs.
+    for axis, length in enumerate(size, start=1):
+        if x.shape[axis] != length:
+            x = Resample(axis, length, dtype=keras.config.floatx())(x)
+    return x
+
+
+def doublings(content_shape: tuple[int, ...], size: tuple[int, int]) -> int:
+    """How often the content's map must double to come nearest to the image's size."""
+    return max(0, round(np.log2(size[0] / content_shape[0])))
+
+
+def adain_block(x: Any, style: Any) -> Any:
+    """A residual block whose two instance norms take their scale and shift from `style`."""
+    channels = x.shape[-1]
+    branch = AdaIN()(conv(x, channels, 3), layers.Dense(2 * channels)(style))
+    branch = conv(layers.ReLU()(branch), channels, 3)
+    return layers.Add()([x, AdaIN()(branch, layers.Dense(2 * channels)(style))])
+
+
+def join_tiled(content: Any, style: Any) -> Any:
+    height, width = content.shape[1:3]
+    tiled = layers.Reshape((height, width, style.shape[-1]))(layers.RepeatVector(height * width)(style))
+    return layers.Concatenate()([content, tiled])
+
+
+class _Stateless(layers.Layer):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built = True
+
+
+class LeakyReLU(_Stateless):
+    """With slope 0.2. After a convolution, Keras's own makes TensorFlow's graph optimizer give up."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return 0.2 * x + 0.8 * tf.nn.relu(x)
+
+
+class AdaIN(_Stateless):
+    """Instance norm; then, if given, a scale around 1 and a shift for each sample and channel."""
+
+    def call(self, x: tf.Tensor, scale_and_shift: tf.Tensor | None = None) -> tf.Tensor:
+        wide = ops.cast(x, self.dtype)
+        centred = wide - tf.reduce_mean(wide, [1, 2], keepdims=True)
+        gain = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), [1, 2], keepdims=True) + 1e-5)
+        if scale_and_shift is None:
+            return ops.cast(centred * gain, x.dtype)
+        scale, shift = tf.split(ops.cast(scale_and_shift, self.dtype)[:, None, None], 2, axis=-1)
+        return ops.cast(centred * (gain * (1 + scale)) + shift, x.dtype)
+
+
+class Resample(_Stateless):
+    """Nearest-neighbour resizing along one axis."""
+
+    def __init__(self, axis: int, length: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis, self.length = axis, length
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        nearest = (np.arange(self.length) + 0.5) * x.shape[self.axis] / self.length
+        return tf.gather(x, nearest.astype(np.int32), axis=self.axis)
+
+
+class ReflectAndPool(_Stateless):
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.avg_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT"), 3, 2, "VALID")
+
+
+class PixelShuffle(_Stateless):
+    """Trades four channels for twice the height and width."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.depth_to_space(x, 2)
+
+
+class ColourMoments(_Stateless):
+    """Each channel's mean, deviation and skew. The skew tells light on dark from dark on light."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        pixels = tf.transpose(tf.reshape(x, [-1, x.shape[1] * x.shape[2], 3]), [0, 2, 1])
+        mean = tf.reduce_mean(pixels, 2)
+        centred = pixels - mean[..., None]
+        deviation = tf.sqrt(tf.reduce_mean(tf.square(centred), 2) + 1e-3)
+        skew = tf.reduce_mean(tf.square(centred) * centred, 2) / deviation**3
+        return tf.concat([mean, deviation, tf.tanh(skew)], axis=1)
+
+
+class Palette(_Stateless):
+    """Turns maps into RGB by each sample's own matrix, whose last row is the background."""
+
+    def call(self, maps: tf.Tensor, colours: tf.Tensor) -> tf.Tensor:
+        _, height, width, count = maps.shape
+        colours = tf.reshape(colours, [-1, count + 1, 3])
+        pixels = tf.reshape(maps, [-1, height * width, count]) @ colours[:, :-1] + colours[:, -1:]
+        return tf.reshape(pixels, [-1, height, width, 3])

@@ -1,0 +1,126 @@
+"""Every key of a recipe. docs/recipes.md explains them."""
+
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import Field, field_validator, model_validator
+
+from dgtf.errors import suggest
+from dgtf.settings.base import Count, Fraction, Positive, Settings, Weight
+from dgtf.settings.methods import AnyMethodSettings, ERMSettings
+from dgtf.settings.models import AnyModelSettings, ConvNetSettings
+
+FORMAT = 1
+NO_TARGET = "none"
+
+Side = Annotated[int, Field(ge=8, le=4096)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+class DataSettings(Settings):
+    dataset: Literal["own", "quickstart", "pacs", "digits_dg", "office_home", "mini_domainnet", "camelyon17"] = "own"
+    path: str = ""
+    target: str = NO_TARGET
+    validation_domain: str = ""
+    exclude: tuple[str, ...] = ()
+    validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    skip_broken: bool = False
+    balance_classes: bool = False
+
+    image_size: tuple[Side, Side] = (32, 32)
+    resize: Literal["stretch", "pad", "crop"] = "stretch"
+    crop_from: Annotated[float, Field(ge=1, le=2)] = 1.0
+    flip: bool = False
+    amplitude_mix: Fraction = 0.0
+    negate_channels: bool = False
+
+    @field_validator("image_size", mode="before")
+    @classmethod
+    def _square_if_one_number(cls, size: Any) -> Any:
+        if not isinstance(size, int | tuple):
+            raise ValueError(f"{size!r} should be a whole number, or [height, width].")
+        return (size, size) if isinstance(size, int) else size
+
+    @property
+    def size_before_crop(self) -> tuple[int, int]:
+        height, width = self.image_size
+        return round(height * self.crop_from), round(width * self.crop_from)
+
+
+class OptimizerSettings(Settings):
+    """As in PyTorch, which the papers used, `weight_decay` is added to the gradient, except in AdamW."""
+
+    name: Literal["sgd", "rmsprop", "adam", "adamw"] = "adam"
+    learning_rate: Positive = 1e-3
+    momentum: Decay = 0.9  # Adam's first beta. RMSprop has none.
+    weight_decay: Weight = 0.0
+    clip_norm: Weight = 0.0
+    schedule: Literal["constant", "cosine", "step"] = "constant"
+    drop_at: Fraction = 0.8
+    warmup: Decay = 0.0
+
+
+class TrainSettings(Settings):
+    seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
+    steps: Annotated[int, Field(ge=0)] = 0  # 0: as many as `epochs` takes.
+    epochs: Positive = 10.0
+    batch_size: Count = 48
+    optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+    auxiliary: dict[str, OptimizerSettings] = Field(default_factory=dict)
+
+    metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+    select: Literal["last", "best", "average"] = "last"
+    average_from: Fraction = 0.5
+    validations: Count = 5
+    checkpoint_every: Count = 200
+
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    xla: Literal["auto", "on", "off"] = "auto"
+    steps_per_execution: Count = 1
+
+
+class Range(Settings):
+    """The values that tuning may give one key: a list of `values`, or else `min` to `max`."""
+
+    values: tuple[Any, ...] = ()
+    min: int | float = 0
+    max: int | float = 0
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if not self.values and not (self.min < self.max and (self.min > 0 or not self.log)):
+            raise ValueError("give `values`, or `min` below `max`; with `log`, both above zero.")
+        return self
+
+
+class TuneSettings(Settings):
+    algorithm: Literal["random", "bayesian", "hyperband"] = "bayesian"
+    objective: Literal["held_out", "validation"] = "held_out"
+    space: dict[str, Range] = Field(default_factory=dict)  # Empty: the method's default space.
+    seen_domains: tuple[str, ...] = ()
+
+
+class Recipe(Settings):
+    format: Literal[1] = 1
+    name: str = "recipe"
+    data: DataSettings = Field(default_factory=DataSettings)
+    model: AnyModelSettings = Field(default_factory=ConvNetSettings)
+    method: AnyMethodSettings = Field(default_factory=ERMSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    tune: TuneSettings = Field(default_factory=TuneSettings)
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        roles = self.method.optimizer_roles()
+        for role in self.train.auxiliary:
+            if role not in roles:
+                remedy = suggest(role, roles) if roles else "Remove that table."
+                raise ValueError(f"train.auxiliary.{role}: '{self.method.name}' has no such optimizer. {remedy}")
+        return self
+
+    def values(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.values())

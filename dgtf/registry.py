@@ -1,0 +1,52 @@
+"""Makes methods and backbones reachable from recipes by name."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import keras
+
+from dgtf.errors import InputError
+from dgtf.methods.auglearn import AugLearn
+from dgtf.methods.base import Method
+from dgtf.methods.erm import ERM
+from dgtf.methods.mixstyle import MixStyle
+from dgtf.methods.vdn import VDN
+from dgtf.networks.backbones import BACKBONES
+from dgtf.networks.classifier import Classifier
+from dgtf.settings.methods import METHOD_SETTINGS
+from dgtf.settings.models import MODEL_SETTINGS, ModelSettings
+
+METHODS: dict[str, type[Method]] = {
+    method.Settings.model_fields["name"].default: method for method in (ERM, MixStyle, VDN, AugLearn)
+}
+
+M = TypeVar("M", bound=type[Method])
+B = TypeVar("B", bound=Callable[..., Classifier])
+
+
+def register_method(name: str) -> Callable[[M], M]:
+    """A class decorator: `method.name = name` then trains it, and `[method]` fills its `Settings`."""
+
+    def register(method: M) -> M:
+        _refuse_second(name, METHODS, method)
+        METHODS[name], METHOD_SETTINGS[name] = method, method.Settings
+        return keras.saving.register_keras_serializable("dgtf.methods", name)(method)
+
+    return register
+
+
+def register_backbone(name: str, *, settings: type[ModelSettings] = ModelSettings) -> Callable[[B], B]:
+    """A decorator for `function(settings, *, image_size, class_names) -> dgtf.Classifier`."""
+
+    def register(function: B) -> B:
+        _refuse_second(name, BACKBONES, function)
+        BACKBONES[name], MODEL_SETTINGS[name] = function, settings
+        return function
+
+    return register
+
+
+def _refuse_second(name: str, registry: dict, newcomer: Callable) -> None:
+    """A notebook may define its own again, but nothing may take another module's name."""
+    if name in registry and getattr(registry[name], "__module__", None) != newcomer.__module__:
+        raise InputError(f"The name '{name}' is taken. Register yours under another.")

@@ -1,0 +1,112 @@
+"""The run folder: where each part of a run's record lies, and how to read it. See docs/runs.md."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dgtf import files
+from dgtf.data.index import Index, Row
+from dgtf.errors import InputError
+from dgtf.recipe.loading import read_table
+
+if TYPE_CHECKING:
+    from dgtf.methods.base import Method
+    from dgtf.networks.classifier import Classifier
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. Opening one never imports code that it names."""
+
+    path: Path
+
+    @classmethod
+    def finished(cls, path: str | Path) -> "Run":
+        run = cls(Path(path))
+        if not run.is_finished:
+            started = run.recipe_file.exists()
+            problem = "has not finished: train it on with --resume" if started else "is not a run folder"
+            raise InputError(f"{path} has no result.json, so it {problem}.")
+        return run
+
+    @property
+    def is_finished(self) -> bool:
+        return self.result_file.is_file()
+
+    @property
+    def result_file(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def recipe_file(self) -> Path:
+        return self.path / "recipe.toml"
+
+    @property
+    def classifier_file(self) -> Path:
+        return self.path / "classifier.keras"
+
+    @property
+    def method_file(self) -> Path:
+        return self.path / "method.keras"
+
+    @property
+    def split_file(self) -> Path:
+        return self.path / "split.json"
+
+    @property
+    def history_file(self) -> Path:
+        return self.path / "history.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        return files.read_json(self.result_file, FORMAT)
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        """As plain values, since its method may be one that is not imported."""
+        return read_table(self.recipe_file)
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        return files.read_json(self.history_file, FORMAT)["records"]
+
+    def load_classifier(self) -> "Classifier":
+        return load_classifier(self.classifier_file)
+
+    def load_method(self) -> "Method | None":
+        """The method with its auxiliary networks, if it has any."""
+        return load_keras_file(self.method_file) if self.method_file.exists() else None
+
+    def rows(self, role: str, root: Path | None = None) -> Index:
+        """The rows of "train", "validation" or "target", under `root` if the data has moved."""
+        split = files.read_json(self.split_file, FORMAT)
+        return Index.from_rows(root or Path(split["root"]), (Row(*row[:3]) for row in split.get(role, [])))
+
+
+def load_keras_file(path: Path) -> Any:
+    import keras
+
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # A damaged archive, or a class that is not registered: Keras has no one error.
+        cause = str(error).partition("\n")[0][:160]
+        raise InputError(
+            f"Cannot load {path}: {cause} If it has layers of your own, add --import MODULE."
+        ) from error
+
+
+def load_classifier(path: Path) -> "Classifier":
+    from dgtf.networks.classifier import Classifier
+
+    model = load_keras_file(path)
+    classifier = getattr(model, "classifier", model)
+    if not isinstance(classifier, Classifier):
+        raise InputError(f"{path} is not a dgtf classifier. Wrap it with dgtf.Classifier.from_model, and save that.")
+    return classifier

@@ -1,0 +1,97 @@
+"""The settings of the built-in methods. Their pages under docs/methods explain each one."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+
+from dgtf.settings.base import Count, Fraction, MethodSettings, Positive, Weight, chosen_by
+
+
+def _by_name(values: Any) -> Any:
+    return chosen_by("name", "erm", METHOD_SETTINGS, values)
+
+
+AnyMethodSettings = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(_by_name)]
+
+
+class ERMSettings(MethodSettings):
+    name: str = "erm"
+
+
+class MixStyleSettings(MethodSettings):
+    name: str = "mixstyle"
+    stages: tuple[str, ...] = ()  # Empty: the first three, but never the last feature map.
+    probability: Fraction = 0.5
+    alpha: Positive = 0.1
+
+
+class VDNSettings(MethodSettings):
+    """The defaults are the paper's, but for `reconstruction`, which needs a pretrained backbone."""
+
+    name: str = "vdn"
+    split: str = "auto"
+
+    regularizer: Literal["adversarial", "reparameterized", "none"] = "adversarial"
+    posterior: bool = True
+    reconstruction: Literal["perceptual", "pixels"] = "pixels"
+    gan_loss: Literal["linear", "hinge"] = "linear"
+    reg_weight: Weight = 0.1
+    rec_weight: Weight = 1.0
+    gan_weight: Weight = 1.0
+    r1_weight: Weight = 0.0
+    real_weight: Weight = 1.0
+    swap_weight: Weight = 1.0
+    swap_ramp: tuple[Fraction, Fraction] = (0.0, 0.0)
+    task_trains_generator: bool = True
+    content: Literal["shared", "detached", "negated"] = "shared"
+    critic_every: Count = 5
+
+    networks: Literal["paper", "compact"] = "paper"
+    style_size: Count = 128
+    style_width: Count = 64
+    generator_width: Annotated[int, Field(ge=0)] = 0  # 0: the content's channels plus `style_size`.
+    critic_width: Count = 64
+
+    min_domains: ClassVar[int] = 2
+    why_domains: ClassVar[str] = "it learns by moving one domain's style onto another's images"
+
+    def optimizer_roles(self) -> tuple[str, ...]:
+        return ("generator", "critic")
+
+    @model_validator(mode="after")
+    def _ramp_rises(self) -> Self:
+        start, end = self.swap_ramp
+        if start > end:
+            raise ValueError(f"swap_ramp ends before it starts. Did you mean [{end}, {start}]?")
+        return self
+
+
+class AugLearnSettings(MethodSettings):
+    name: str = "auglearn"
+    base: AnyMethodSettings = Field(default_factory=ERMSettings)
+    space: Literal["pixels", "frequency"] = "pixels"
+    learning: Literal["implicit", "direct", "frozen"] = "implicit"
+    augmented_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    residual: bool = False
+    bounded: bool = True
+    inner_steps: Count = 5
+    neumann_terms: Count = 2
+    neumann_step: Positive = 0.01
+
+    min_domains: ClassVar[int] = 2
+    why_domains: ClassVar[str] = "each episode holds one out as a pseudo target and trains on the others"
+
+    def optimizer_roles(self) -> tuple[str, ...]:
+        return ("augmenter", *self.base.optimizer_roles())
+
+    @model_validator(mode="after")
+    def _wraps_a_plain_method(self) -> Self:
+        if isinstance(self.base, AugLearnSettings):
+            raise ValueError("AugLearn cannot wrap itself. Choose another base, such as 'erm'.")
+        return self
+
+
+METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
+    settings.model_fields["name"].default: settings
+    for settings in (ERMSettings, MixStyleSettings, VDNSettings, AugLearnSettings)
+}

@@ -1,0 +1,41 @@
+"""The settings of the built-in backbones."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, SerializeAsAny, field_validator
+
+from dgtf.settings.base import Count, Settings, chosen_by
+
+
+class ModelSettings(Settings):
+    """The `[model]` table of a recipe. A backbone of your own adds its keys in a subclass."""
+
+    backbone: str = ""
+    weights: str = ""  # A KerasHub preset: "hf://...", "kaggle://..." or a folder. Empty: random weights.
+
+
+class ConvNetSettings(ModelSettings):
+    backbone: str = "convnet"
+    width: Count = 64
+
+    @field_validator("weights")
+    @classmethod
+    def _is_not_pretrained(cls, weights: str) -> str:
+        if weights:
+            raise ValueError("the ConvNet has no pretrained weights. Set model.backbone too, such as 'resnet18'.")
+        return weights
+
+
+MODEL_SETTINGS: dict[str, type[ModelSettings]] = {
+    "convnet": ConvNetSettings,
+    "resnet18": ModelSettings,
+    "resnet50": ModelSettings,
+    "densenet121": ModelSettings,
+}
+
+
+def _by_backbone(values: Any) -> Any:
+    return chosen_by("backbone", "convnet", MODEL_SETTINGS, values)
+
+
+AnyModelSettings = Annotated[SerializeAsAny[ModelSettings], BeforeValidator(_by_backbone)]

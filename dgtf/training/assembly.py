@@ -1,0 +1,64 @@
+"""From a recipe to a compiled method."""
+
+from typing import Any
+
+import keras
+
+from dgtf.augment.appearance import AmplitudeMix, NegateChannels
+from dgtf.augment.geometry import RandomCrop, RandomFlip
+from dgtf.errors import InputError
+from dgtf.methods.base import Method
+from dgtf.networks.backbones import BACKBONES
+from dgtf.networks.classifier import Classifier
+from dgtf.networks.precision import dtype_policy
+from dgtf.recipe.schema import Recipe
+from dgtf.registry import METHODS
+from dgtf.settings.base import MethodSettings
+from dgtf.training import devices
+from dgtf.training.optimizers import make_optimizer
+
+
+def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int = 1) -> Method:
+    """`recipe.train.steps` must be resolved. Call it in the strategy's scope."""
+    data, train = recipe.data, recipe.train
+    keras.utils.set_random_seed(train.seed)
+    with dtype_policy(devices.choose_precision(train.precision)):
+        classifier = BACKBONES[recipe.model.backbone](recipe.model, image_size=data.image_size, class_names=classes)
+    if not isinstance(classifier, Classifier) or classifier.class_names != classes:
+        raise InputError(f"The backbone '{recipe.model.backbone}' must return a dgtf.Classifier with its class_names.")
+    classifier.resize = data.resize
+
+    geometry = [RandomCrop(*data.image_size)] if data.size_before_crop != data.image_size else []
+    geometry += [RandomFlip()] if data.flip else []
+    appearance = [AmplitudeMix(data.amplitude_mix)] if data.amplitude_mix else []
+    appearance += [NegateChannels()] if data.negate_channels else []
+    shared = {"num_domains": num_domains, "seed": train.seed, "total_steps": train.steps}
+    method = _method(recipe.method, classifier, _chain(geometry), _chain(appearance), shared)
+
+    auxiliary = {f"{role}_optimizer": settings for role, settings in train.auxiliary.items()}
+    optimizers = {"optimizer": train.optimizer, **auxiliary}
+    method.compile(
+        **{key: make_optimizer(settings, method.step, train.steps) for key, settings in optimizers.items()},
+        metrics=[keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
+        jit_compile=devices.choose_xla(train.xla, replicas),
+        steps_per_execution=train.steps_per_execution,
+    )
+    return method
+
+
+def _method(
+    settings: MethodSettings,
+    classifier: Classifier,
+    augment: keras.Layer | None,
+    perturb: keras.Layer | None,
+    shared: dict[str, Any],
+) -> Method:
+    values = dict(settings)
+    method = METHODS[values.pop("name")]
+    if base := values.pop("base", None):
+        return method(_method(base, classifier, None, perturb, shared), augment=augment, **shared, **values)
+    return method(classifier, augment=augment, perturb=perturb, **shared, **values)
+
+
+def _chain(layers: list[keras.Layer]) -> keras.Layer | None:
+    return keras.layers.Pipeline(layers) if layers else None

@@ -1,0 +1,165 @@
+"""Writes a run folder."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.special import softmax
+
+from dgtf import __version__, files
+from dgtf.data.batches import Examples
+from dgtf.data.index import Index, fold
+from dgtf.data.sheets import contact_sheet
+from dgtf.deploy.exporting import Publisher
+from dgtf.errors import InputError, abridge
+from dgtf.evaluation.inference import Logits
+from dgtf.evaluation.scores import fit_temperature, report_unknown_classes, score, score_by_domain
+from dgtf.networks.classifier import Classifier
+from dgtf.networks.precision import float32_copy
+from dgtf.runs import FORMAT, Run
+from dgtf.training.request import has_progress
+from dgtf.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_PICTURED = 12
+
+
+class Recorder:
+    def __init__(self, run: Run, trainer: Trainer, *, split_by_dgtf: bool) -> None:
+        self.run, self.trainer, self.split_by_dgtf = run, trainer, split_by_dgtf
+        self.split = {
+            "format": FORMAT,
+            "root": str(trainer.train.index.root),
+            "columns": ["path", "class", "domain", "checksum"],
+            "train": _rows(trainer.train),
+            "validation": _rows(trainer.validation),
+        }
+
+    def begin(self) -> None:
+        if has_progress(self.run):
+            self._check_same_data()
+        else:
+            files.remove(self.run.path / "logs")
+        for folder in (self.run.path, self.run.checkpoints):
+            for leftover in folder.glob(f"{files.PARTIAL}*"):
+                files.remove(leftover)
+        files.write_json(self.run.split_file, self.split, indent=None)
+        files.write_text(self.run.recipe_file, self.trainer.recipe.to_toml())
+        self.tensorboard = tf.summary.create_file_writer(str(self.run.path / "logs"))
+
+    def log(self, record: dict[str, float]) -> None:
+        with self.tensorboard.as_default(step=record["step"]):
+            for name in record.keys() - {"step"}:
+                tf.summary.scalar(name, record[name])
+        if any(name.startswith("val_") for name in record):
+            self._draw(int(record["step"]))
+
+    def finish(self, target: Index | None) -> None:
+        """Saves the model before it reads the target, so that nothing in the target can cost it."""
+        run, trainer = self.run, self.trainer
+        self._draw(trainer.recipe.train.steps)
+        self.tensorboard.close()
+        files.write_json(run.history_file, {"format": FORMAT, "records": trainer.journal.records}, indent=None)
+
+        # What is measured is what ships, and that is float32.
+        has_networks = bool(trainer.method.auxiliary_groups())
+        saved = float32_copy(trainer.method if has_networks else trainer.method.classifier)
+        classifier = saved.classifier if has_networks else saved
+        logits = Logits(classifier)
+        validation_logits = logits(trainer.validation, "Validating")
+        classifier.temperature = fit_temperature(trainer.validation.labels, validation_logits)
+        for model, path in {classifier: run.classifier_file, **({saved: run.method_file} if has_networks else {})}.items():
+            with files.atomic(path) as partial:
+                model.save(partial)
+
+        result = self._describe(classifier)
+        self._add_scores(result, "val", trainer.validation, validation_logits)
+        data = trainer.recipe.data
+        tested = Examples.load(trainer.train.index[:0] if target is None else target, trainer.classes, data.image_size, data.resize)
+        self._add_scores(result, "target", tested, logits(tested, "Testing"))
+        files.write_json(run.split_file, {**self.split, "target": _rows(tested)}, indent=None)
+
+        files.remove(run.path / "savedmodel")
+        Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index).savedmodel(run.path / "savedmodel")
+        files.write_json(run.result_file, result)
+
+    def _describe(self, classifier: Classifier) -> dict[str, Any]:
+        trainer = self.trainer
+        recipe, journal = trainer.recipe, trainer.journal
+        images = journal.timed_steps * recipe.train.batch_size
+        target = None if recipe.data.target == "none" else recipe.data.target
+        return {
+            "format": FORMAT,
+            "dgtf": __version__,
+            "recipe": recipe.name,
+            "method": recipe.method.name,
+            "seed": recipe.train.seed,
+            "steps": recipe.train.steps,
+            "selected_step": trainer.selected_step,
+            "batch_size": recipe.train.batch_size,
+            "precision": trainer.method.dtype_policy.name,
+            "xla": bool(trainer.method.jit_compile),
+            "images_per_second": images / journal.timed_seconds if images else None,
+            "classes": trainer.classes,
+            "sources": trainer.train.index.domain_names,
+            "target": target,
+            "target_seen_in_tuning": bool(target and fold(target) in map(fold, recipe.tune.seen_domains)),
+            "split": "dgtf" if self.split_by_dgtf else "given",
+            "train_images": len(trainer.train),
+            "metric": recipe.train.metric,
+            "temperature": classifier.temperature,
+            "domains": {},
+        }
+
+    def _add_scores(self, result: dict[str, Any], prefix: str, examples: Examples, logits: np.ndarray) -> None:
+        classes, labels = self.trainer.classes, examples.labels
+        probabilities = softmax(logits / result["temperature"], axis=1) if len(logits) else logits
+        overall = score(labels, probabilities, classes)
+        for name in ("accuracy", "balanced_accuracy", "calibration_error"):
+            result[f"{prefix}_{name}"] = overall[name]
+        result[f"{prefix}_unknown_classes"] = report_unknown_classes(labels, examples.index.labels)
+        result[f"{prefix}_unreadable"] = examples.unreadable
+        role = "target" if prefix == "target" else "validation"
+        for name, scores in score_by_domain(labels, probabilities, examples.index.domains, classes).items():
+            result["domains"][name] = {"role": role, **scores}
+        if role == "target" and examples.unreadable:
+            log.warning(
+                "%d target images cannot be read, and the scores leave them out. result.json lists them: %s",
+                *(len(examples.unreadable), abridge(list(examples.unreadable), 3)),
+            )
+
+    def _draw(self, step: int) -> None:
+        examples = self.trainer.validation
+        domains = [np.flatnonzero(examples.index.domains == name) for name in examples.index.domain_names]
+        random = np.random.default_rng(0)
+        rows = np.array([random.choice(domains[number % len(domains)]) for number in range(_PICTURED)])
+        pictures = self.trainer.method.illustrate(tf.cast(examples.images.read(rows), tf.float32))
+        for name, captioned in pictures.items():
+            sheet = contact_sheet(captioned)
+            with files.atomic(self.run.path / f"{name}.png") as partial:
+                sheet.save(partial)
+            with self.tensorboard.as_default(step=step):
+                tf.summary.image(name, np.asarray(sheet)[None])
+
+    def _check_same_data(self) -> None:
+        def by_path(split: dict[str, Any]) -> dict[str, list]:
+            return {row[0]: [role, *row[1:]] for role in ("train", "validation") for row in split[role]}
+
+        before, now = by_path(files.read_json(self.run.split_file, FORMAT)), by_path(self.split)
+        differences = {
+            "added": now.keys() - before.keys(),
+            "removed": before.keys() - now.keys(),
+            "changed, relabelled or in another split": {path for path in now.keys() & before.keys() if now[path] != before[path]},
+        }
+        if listing := "".join(f"\n  {kind}: {abridge(sorted(paths))}" for kind, paths in differences.items() if paths):
+            raise InputError(
+                f"The source images are not those that {self.run.path} began with:{listing}\n"
+                "Restore them, or choose another --out."
+            )
+
+
+def _rows(examples: Examples) -> list[list]:
+    index = examples.index
+    return [list(row) for row in zip(index.paths, index.labels, index.domains, examples.images.checksums.tolist(), strict=True)]

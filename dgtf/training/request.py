@@ -1,0 +1,70 @@
+"""What can be checked about a run before TensorFlow is needed: its recipe, its data and its folder."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dgtf.errors import InputError
+from dgtf.recipe.loading import RecipeLike, flatten, load_recipe, locate
+from dgtf.recipe.schema import Recipe
+from dgtf.runs import Run
+
+# These may change when a run resumes. The data's content is compared instead of its place.
+_FREE_KEYS = ("name", "data.path", "train.checkpoint_every")
+
+
+def requested_recipe(
+    recipe: RecipeLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    data: str | Path | None = None,
+    target: str | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+) -> Recipe:
+    if steps is not None and steps < 1:
+        raise InputError(f"--steps must be at least 1; got {steps}.")
+    flags = {"data.path": data and str(data), "data.target": target, "train.seed": seed, "train.steps": steps}
+    loaded = load_recipe(recipe, {**(overrides or {}), **{key: v for key, v in flags.items() if v is not None}})
+    return load_recipe(loaded, {"data.path": locate(loaded.data.path)}) if loaded.data.path else loaded
+
+
+def folder_name(name: str) -> str:
+    """A user's name for something, made safe as one part of a path."""
+    return re.sub(r"[^\w.+-]+|^[.-]", "_", name)
+
+
+def default_folder(recipe: Recipe) -> Path:
+    return Path("runs", folder_name(f"{recipe.name}_{recipe.data.target}_seed{recipe.train.seed}"))
+
+
+def check_folder(run: Run, *, resume: bool) -> None:
+    """Refuses to overwrite anything but a run that failed before its first checkpoint."""
+    if run.path.exists() and not run.path.is_dir():
+        raise InputError(f"{run.path} is a file. Give --out a folder.")
+    is_run = run.recipe_file.exists() and run.split_file.exists()
+    if not is_run and any(not path.name.startswith(".") and path != run.split_file for path in run.path.glob("*")):
+        raise InputError(f"{run.path} holds other files. Give --out a new or empty folder.")
+    if run.is_finished and not resume:
+        raise InputError(f"{run.path} holds a finished run. Choose another --out, or delete that folder.")
+    if has_progress(run) and not resume:
+        raise InputError(f"{run.path} holds an unfinished run. Add --resume to go on, or choose another --out.")
+
+
+def has_progress(run: Run) -> bool:
+    return run.is_finished or any(run.checkpoints.glob("step-*.npz"))
+
+
+def check_same_recipe(run: Run, recipe: Recipe) -> None:
+    before, now = dict(flatten(load_recipe(run.recipe_file).values())), dict(flatten(recipe.values()))
+    changes = [
+        f"\n  {key}: was {before.get(key, 'absent')!r}, now {now.get(key, 'absent')!r}"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key) and key not in _FREE_KEYS
+    ]
+    if changes:
+        raise InputError(
+            f"The recipe is not the one that {run.path} began with:{''.join(changes)}\n"
+            f"Resume with --recipe {run.recipe_file}, or choose another --out."
+        )

@@ -1,0 +1,216 @@
+"""Trains a recipe's method on source domains. It is never handed the target."""
+
+import logging
+import math
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dgtf import progress
+from dgtf.data.batches import BatchOrder, Examples, training_batches
+from dgtf.data.protocol import Sources
+from dgtf.errors import InputError, RunError
+from dgtf.evaluation.inference import Logits
+from dgtf.evaluation.scores import score
+from dgtf.recipe.loading import load_recipe
+from dgtf.recipe.schema import Recipe
+from dgtf.training import checkpoints, devices
+from dgtf.training.assembly import assemble
+from dgtf.training.selection import SELECTIONS
+
+log = logging.getLogger(__name__)
+
+_BATCH_NORM_BATCHES = 50
+
+
+def resolve(recipe: Recipe, sources: Sources, replicas: int) -> Recipe:
+    """The recipe with the batch size and the number of steps that this data makes of it."""
+    recipe.method.check_domains(len(sources.domains))
+    unit = len(sources.domains) * replicas
+    if recipe.train.batch_size < unit:
+        each = f" on each of {replicas} replicas" if replicas > 1 else ""
+        raise InputError(
+            f"train.batch_size = {recipe.train.batch_size} cannot hold an image from each of the "
+            f"{len(sources.domains)} source domains{each}. Set it to {unit} or more."
+        )
+    batch_size = recipe.train.batch_size // unit * unit
+    steps = recipe.train.steps or math.ceil(recipe.train.epochs * len(sources.train) / batch_size)
+    return load_recipe(recipe, {"train.batch_size": batch_size, "train.steps": steps})
+
+
+@dataclass
+class Journal:
+    """What a run has measured so far. Checkpoints carry it."""
+
+    records: list[dict[str, float]] = field(default_factory=list)
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+
+
+class Trainer:
+    def __init__(self, recipe: Recipe, sources: Sources) -> None:
+        self.strategy = devices.current_strategy()
+        self.recipe = recipe = resolve(recipe, sources, self.strategy.num_replicas_in_sync)
+        self.classes, data = sources.classes, recipe.data
+        with self.strategy.scope():
+            self.method = assemble(recipe, self.classes, len(sources.domains), self.strategy.num_replicas_in_sync)
+        self.train = Examples.load(sources.train, self.classes, data.size_before_crop, data.resize)
+        self.validation = Examples.load(sources.validation, self.classes, data.image_size, data.resize)
+        self._check_images(sources)
+        self.order = BatchOrder(self.train, recipe.train.batch_size, recipe.train.seed, data.balance_classes)
+        self.selection = SELECTIONS[recipe.train.select](self.method, recipe.train)
+        self.logits = Logits(self.method.classifier)
+        self.journal = Journal()
+        self.selected_step = 0
+
+    @property
+    def step(self) -> int:
+        return int(self.method.step.numpy())
+
+    @property
+    def variables(self) -> list:
+        """All that a run's future depends on. Noise and the order of batches follow from the step."""
+        states = [variable for optimizer in self.method.optimizers for variable in optimizer.variables]
+        return [*self.method.weights, *states, *self.selection.variables]
+
+    def restore(self, folder: Path) -> None:
+        if notes := checkpoints.restore(folder, self.variables):
+            self.journal = Journal(**notes)
+            log.info("Resuming from step %d.", self.step)
+
+    def fit(self, folder: Path | None = None, on_record: Callable[[dict[str, float]], None] | None = None) -> None:
+        """Trains to the last step, with checkpoints in `folder`, and leaves the selected weights in the method."""
+        steps = range(self.step, self.recipe.train.steps)
+        if steps:
+            with progress.task("Training", steps.stop, steps.start) as advance, _noting_signals() as signals:
+                monitor = _Monitor(self, folder, on_record, advance, signals)
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Your input ran out of data")  # In a last, shorter execution.
+                    self.method.fit(
+                        self.batches(steps), steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[monitor]
+                    )
+        self.selected_step = self.selection.apply(self._clean_batches())
+
+    def batches(self, steps: range) -> tf.data.Dataset:
+        replicas = self.strategy.num_replicas_in_sync
+        if replicas == 1:
+            return training_batches(self.train, self.order, steps)
+
+        def own_share(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            count = replicas // context.num_input_pipelines
+            own = range(context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count)
+            shares = [training_batches(self.train, self.order, steps, replica, replicas) for replica in own]
+            return tf.data.Dataset.choose_from_datasets(shares, tf.data.Dataset.range(count).repeat())
+
+        return self.strategy.distribute_datasets_from_function(own_share)
+
+    def validate(self) -> float:
+        logits = self.logits(self.validation, "Validating")
+        return score(self.validation.labels, logits, self.classes)[self.recipe.train.metric]
+
+    def _clean_batches(self) -> Iterator[np.ndarray]:
+        for step in range(_BATCH_NORM_BATCHES):
+            images = tf.cast(self.train.images.read(self.order.rows(step)), tf.float32)
+            yield images if self.method.augment is None else self.method.augment(images, training=False)
+
+    def _check_images(self, sources: Sources) -> None:
+        if broken := {**self.train.unreadable, **self.validation.unreadable}:
+            listing = "".join(f"\n  {path}: {reason}" for path, reason in sorted(broken.items()))
+            if not self.recipe.data.skip_broken:
+                raise InputError(
+                    f"{len(broken)} source images cannot be read:{listing}\n"
+                    "Replace or remove them, or skip them with --set data.skip_broken=true."
+                )
+            log.warning("Skipping %d source images that cannot be read:%s", len(broken), listing)
+        if self.train.index.domain_names != sources.domains or not (self.validation.labels >= 0).any():
+            raise InputError("A source domain, or the validation set, has no readable image. Run `dgtf data check`.")
+
+
+class _Monitor(keras.callbacks.Callback):
+    """What happens between steps. `fit` runs as one long epoch, since schedules count steps."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        folder: Path | None,
+        on_record: Callable[[dict[str, float]], None] | None,
+        advance: progress.Advance,
+        signals: list[int],
+    ) -> None:
+        super().__init__()
+        self.trainer, self.folder, self.on_record = trainer, folder, on_record
+        self.advance, self.signals = advance, signals
+        self.settings, self.step = trainer.recipe.train, trainer.step
+        self.clock: float | None = None  # None through the first call, which compiles.
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        settings, journal, before = self.settings, self.trainer.journal, self.step
+        self.step = step = min(before + settings.steps_per_execution, settings.steps)
+        if self.clock is not None:
+            journal.timed_steps += step - before
+            journal.timed_seconds += time.perf_counter() - self.clock
+        self._check_finite(logs)
+
+        def is_due(period: int) -> bool:
+            return step // period > before // period or step == settings.steps
+
+        self.trainer.selection.after_step(before, step)
+        if is_due(max(10, settings.steps // 100)):
+            self._record(logs)
+            self.model.reset_metrics()
+        if is_due(math.ceil(settings.steps / settings.validations)):
+            value = self.trainer.validate()
+            self.trainer.selection.after_validation(step, value)
+            self._record({f"val_{settings.metric}": value})
+            log.info("Step %d of %d: loss %.3f, validation %.1f%%", step, settings.steps, logs["loss"], 100 * value)
+        signals = list(self.signals)
+        if self.folder and (signals or is_due(settings.checkpoint_every)):
+            checkpoints.save(self.folder, step, self.trainer.variables, asdict(journal))
+        if signals:
+            raise KeyboardInterrupt(f"Stopped and saved at step {step}. Add --resume to go on." if self.folder else "")
+        self.advance(step - before, " ".join(f"{name} {value:.3g}" for name, value in logs.items()))
+        self.clock = time.perf_counter()
+
+    def _record(self, values: dict[str, float]) -> None:
+        record = {"step": self.step, **{name: float(value) for name, value in values.items()}}
+        self.trainer.journal.records.append(record)
+        if self.on_record:
+            self.on_record(record)
+
+    def _check_finite(self, logs: dict[str, float]) -> None:
+        if broken := [name for name, value in logs.items() if not math.isfinite(value)]:
+            terms = ", ".join(f"'{name}'" for name in [name for name in broken if name != "loss"] or broken)
+            raise RunError(
+                f"The loss {terms} is not finite at step {self.step}. Lower its weight or the learning rate "
+                "(train.optimizer.learning_rate), or set train.optimizer.clip_norm."
+            )
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM wait for the end of the step, so that it can be saved. A second Ctrl-C does not."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
