@@ -18,6 +18,15 @@ if TYPE_CHECKING:
     from dgtf.registry import register_backbone
     from dgtf.settings.base import MethodSettings
     from dgtf.settings.models import ModelSettings
+    from dgtf.methods.cutout import Cutout
+    from dgtf.methods.cutmix import CutMix
+    from dgtf.methods.dropblock import DropBlock
+    from dgtf.methods.mldg import MLDG
+    from dgtf.methods.irm import IRM
+    from dgtf.methods.coral import CORAL
+    from dgtf.experiments.figures import Figures
+    from dgtf.experiments.reporting import report
+    from dgtf.data.tfds_builders import register_tfds
     from dgtf.errors import InputError, RunError
     from dgtf.methods.auglearn import AugLearn
     from dgtf.methods.base import Losses, Method
@@ -47,6 +56,15 @@ __all__ = [
     "RunError",
     "hypergradient",
     "train",
+    "register_tfds",
+    "Figures",
+    "report",
+    "Cutout",
+    "CutMix",
+    "DropBlock",
+    "MLDG",
+    "IRM",
+    "CORAL",
     "Export",
     "export",
     "Prediction",
@@ -69,6 +87,12 @@ _KERAS_CLASSES = {
     "ERM": "methods.erm",
     "MixStyle": "methods.mixstyle",
     "VDN": "methods.vdn",
+    "Cutout": "methods.cutout",
+    "CutMix": "methods.cutmix",
+    "DropBlock": "methods.dropblock",
+    "MLDG": "methods.mldg",
+    "IRM": "methods.irm",
+    "CORAL": "methods.coral",
 }
 _HOMES = {
     **_KERAS_CLASSES,
@@ -79,6 +103,9 @@ _HOMES = {
     "RunError": "errors",
     "hypergradient": "methods.implicit",
     "train": "training.run",
+    "register_tfds": "data.tfds_builders",
+    "Figures": "experiments.figures",
+    "report": "experiments.reporting",
     "Export": "deploy.exporting",
     "export": "deploy.exporting",
     "Prediction": "deploy.prediction",

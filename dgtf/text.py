@@ -15,4 +15,5 @@ def markdown(text: object) -> str:
 
 def latex(text: object) -> str:
     escaped = re.sub(r"[\\~^&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), str(text))
-    return re.sub(r"[<>|]", r"$\g<0>$", escaped)
+    symbols = re.sub(r"[<>|]", r"$\g<0>$", escaped).replace("±", r"$\pm$").replace("†", r"$\dagger$")
+    return f"{{{symbols}}}" if symbols.startswith(("[", "*")) else symbols  # After `\\`, these would be options.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from dgtf import __version__
-from dgtf.cli import data, deploy, training
+from dgtf.cli import data, deploy, experiments, training
 from dgtf.cli.terminal import reporting
 
 
@@ -18,7 +18,7 @@ def dgtf() -> None:
     """
 
 
-for _command in (training.train, training.recipes, data.data, deploy.export, deploy.predict, deploy.evaluate):
+for _command in (training.train, training.recipes, data.data, deploy.export, deploy.predict, deploy.evaluate, experiments.sweep, experiments.tune, experiments.report):
     dgtf.add_command(_command)
 
 

@@ -23,7 +23,7 @@ _timeout = click.option(
 @click.option("--out", metavar="DIR", type=Path, required=True, help="Gets DIR/<version>/ or DIR/classifier.tflite.")
 @click.option("--format", type=click.Choice(["savedmodel", "tflite"]), default="savedmodel", show_default=True)
 @click.option("--quantize", type=click.Choice(["float16", "int8"]), help="For TFLite.")
-@click.option("--data", metavar="PATH", help="Where the run's images are, if they have moved.")
+@options.moved_data
 @options.imports
 def export(run: Path, out: Path, **choices: Any) -> None:
     """Export a run's classifier, after checking it against the Keras model."""

@@ -11,11 +11,11 @@ import click
 from dgtf.errors import InputError
 from dgtf.quiet import start_tensorflow
 
-IMPORTED = "dgtf.imported"
+_IMPORTED = "dgtf.imported"
 
 
 def _import_modules(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> None:
-    context.meta[IMPORTED] = names
+    context.meta[_IMPORTED] = names
     for name in names:
         start_tensorflow()
         is_file = name.endswith(".py")
@@ -25,6 +25,11 @@ def _import_modules(context: click.Context, option: click.Parameter, names: tupl
             importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise InputError(f"Cannot import '{name}': {error}. Give a module's name, or a .py file.") from None
+
+
+def imported() -> tuple[str, ...]:
+    """What `--import` named, for the processes that a command starts."""
+    return click.get_current_context().meta[_IMPORTED]
 
 
 def _parse_overrides(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -52,4 +57,5 @@ overrides = click.option(
 )
 recipe = click.option("--recipe", metavar="NAME|FILE", required=True, help="See `dgtf recipes`.")
 data = click.option("--data", metavar="PATH", help="A folder, manifest, list, Parquet file, archive or tfds:NAME.")
+moved_data = click.option("--data", metavar="PATH", help="Where the run's images are, if they have moved.")
 steps = click.option("--steps", type=int, help="Train this many steps, and scale the schedules to fit.")

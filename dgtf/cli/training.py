@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from dgtf.cli import options, terminal
+from dgtf.cli.experiments import run_sweep
 from dgtf.quiet import start_tensorflow
 from dgtf.text import percent
 
@@ -26,6 +27,9 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
 
     requested = requested_recipe(recipe, overrides, **flags)
     out = out or default_folder(requested)
+    if requested.data.target == "all":
+        run_sweep(out, [requested], [requested.train.seed])
+        return
     start_tensorflow()
     from dgtf.training.run import train
 

@@ -1,5 +1,6 @@
 """The five benchmarks as TFDS data sets, with one split for each domain."""
 
+import io
 import logging
 import os
 from collections.abc import Iterator
@@ -42,7 +43,8 @@ class _Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
-        local = Path(dl_manager._manual_dir or self.data_dir) / self.benchmark  # `manual_dir` fails when absent.
+        # The public `manual_dir` fails when the folder is absent, and PACS does not need it.
+        local = Path(dl_manager._manual_dir or self.data_dir) / self.benchmark
         index = open_data(str(local) if local.exists() else "", self.benchmark)
         classes, expected = sorted(set(index.labels)), BENCHMARKS[self.benchmark].classes
         if len(classes) != expected:
@@ -53,7 +55,7 @@ class _Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):
     def _generate_examples(self, rows: Index) -> Iterator[tuple[str, dict[str, Any]]]:
         for key, path, label, domain, split in zip(rows.paths, rows.files, rows.labels, rows.domains, rows.splits, strict=True):
             try:
-                yield key, {"image": servable_bytes(path), "label": label, "domain": domain, "split": split}
+                yield key, {"image": io.BytesIO(servable_bytes(path)), "label": label, "domain": domain, "split": split}
             except UnreadableImage as error:
                 log.warning("Left out %s: %s.", path, error)
 
@@ -76,3 +78,8 @@ class DgtfMiniDomainnet(_Benchmark):
 
 class DgtfCamelyon17(_Benchmark):
     benchmark = "camelyon17"
+
+
+def register_tfds() -> list[str]:
+    """Lets `tfds.load` serve the five benchmarks, and gives their names. Defining a builder registers it."""
+    return [builder.name for builder in _Benchmark.__subclasses__()]

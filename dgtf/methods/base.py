@@ -1,7 +1,7 @@
 """What every method shares: Keras's protocol, the step's noise, and the logs."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -138,14 +138,26 @@ class Method(keras.Model):
         else:
             descent.only_if(tf.equal((self.step + 1) % period, 0), update)
 
-    def sandbox(self, purpose: str) -> keras.StatelessScope:
-        """A scope in which no variable changes, and all noise follows from seed, step, replica and `purpose`."""
+    def ramp(self, start: float, end: float) -> tf.Tensor:
+        """Rises from 0 to 1 between two fractions of training."""
+        if not end:
+            return tf.ones((), self.dtype)
+        if self.total_steps is None:
+            raise InputError(f"{type(self).__name__} has a setting in fractions of training: pass total_steps too.")
+        steps_in = tf.cast(self.step, self.dtype) - start * self.total_steps
+        return tf.clip_by_value(steps_in / max((end - start) * self.total_steps, 1), 0, 1)
+
+    def sandbox(self, purpose: str, values: Sequence[tuple[keras.Variable, tf.Tensor]] = ()) -> keras.StatelessScope:
+        """A scope in which no variable changes, and all noise follows from seed, step, replica and `purpose`.
+
+        Inside it, each variable in `values` has the value that stands beside it.
+        """
         states = [variable for variable in self.variables if variable.name == "seed_generator_state"]
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         key = zlib.crc32(f"{self.seed} {purpose}".encode()) + 2**32 * replica
         seeds = noise.integers([len(states), 2], key=key, position=self.step.value)
         mapping = [(state, tf.cast(seed, state.dtype)) for state, seed in zip(states, tf.unstack(seeds), strict=True)]
-        return keras.StatelessScope(mapping, collect_losses=True)
+        return keras.StatelessScope([*mapping, *values], collect_losses=True)
 
     @contextmanager
     def recording(self) -> Iterator[tf.GradientTape]:
@@ -197,6 +209,9 @@ class Method(keras.Model):
                     chosen = keras.optimizers.LossScaleOptimizer(chosen)
                 descent.prepare(chosen, variables)
                 setattr(self, f"{role}_optimizer", chosen)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
 
     def share_compilation(self, wrapper: "Method") -> None:
         """Makes this method step with the optimizers, loss and logs of the one that wraps it."""

@@ -33,5 +33,16 @@ class Batch(NamedTuple):
     def take(self, positions: tf.Tensor) -> Self:
         return self._make(None if part is None else tf.gather(part, positions) for part in self)
 
+    def weighted(self, factors: tf.Tensor) -> Self:
+        """With each sample's weight multiplied by its factor."""
+        if self.weights is not None:
+            factors *= tf.cast(tf.reshape(self.weights, [-1]), factors.dtype)
+        return self._replace(weights=factors)
+
+    def only(self, chosen: tf.Tensor) -> Self:
+        """Weighted so that a mean loss is the mean over the `chosen` samples. Shapes stay as they are."""
+        mask = tf.cast(chosen, self.images.dtype)
+        return self.weighted(tf.math.divide_no_nan(mask, tf.reduce_mean(mask)))
+
     def with_images(self, images: tf.Tensor) -> Self:
         return self._replace(images=images)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dgtf.errors import InputError
+from dgtf.errors import InputError, suggest
 from dgtf.methods.batch import Batch
 from dgtf.networks.classifier import Classifier
 
@@ -47,16 +47,21 @@ def check_first_batch(data: Any, num_domains: int | None, *, balanced: bool) -> 
             )
 
 
-def early_stages(classifier: Classifier, chosen: Sequence[str] = ()) -> list[str]:
-    """The `chosen` stages, or else the first three maps, short of the last one unless it is alone."""
+def feature_maps(classifier: Classifier, chosen: Sequence[str] = ()) -> list[str]:
+    """The stages that give feature maps. It is an error if there are none, or `chosen` has others."""
     maps = [name for name, shape in classifier.feature_shapes.items() if len(shape) == 3]
-    for name in chosen:
-        classifier.stages_up_to(name)
-        if name not in maps:
-            raise InputError(f"The stage '{name}' gives no feature map. Choose from: {', '.join(maps)}.")
     if not maps:
         raise InputError(
             "This method works on feature maps inside the classifier. Name the layers that give them: "
             "dgtf.Classifier.from_model(model, cuts=[...])."
         )
+    for name in chosen:
+        if name not in maps:
+            raise InputError(f"No stage '{name}' gives a feature map. {suggest(name, maps)}")
+    return maps
+
+
+def early_stages(classifier: Classifier, chosen: Sequence[str] = ()) -> list[str]:
+    """The `chosen` stages, or else the first three maps, short of the last one unless it is alone."""
+    maps = feature_maps(classifier, chosen)
     return list(chosen) or (maps[:-1] or maps)[:3]

@@ -106,7 +106,7 @@ class VDN(Method):
 
     def weighted(self, terms: dict[str, tf.Tensor]) -> tf.Tensor:
         settings = self.settings
-        ramp = self._swap_ramp() if settings.posterior and settings.swap_weight else 0.0
+        ramp = self.ramp(*settings.swap_ramp) if settings.posterior and settings.swap_weight else 0.0
         weights = {
             "task": 1 + ramp * (settings.real_weight - 1),
             "task_swapped": ramp * settings.swap_weight,
@@ -174,16 +174,8 @@ class VDN(Method):
             return images / 127.5
         return tf.cast(self.perceptual(images, training=False), self.dtype)
 
-    def _swap_ramp(self) -> tf.Tensor | float:
-        start, end = (fraction * (self.total_steps or 0) for fraction in self.settings.swap_ramp)
-        if not end:
-            return 1.0
-        return tf.clip_by_value((tf.cast(self.step, self.dtype) - start) / max(end - start, 1), 0, 1)
-
     def create_networks(self) -> None:
         settings, size, num_domains = self.settings, self.classifier.image_size, self.num_domains or 0
-        if settings.swap_ramp[1] and self.total_steps is None:
-            raise InputError("swap_ramp is given in fractions of training: pass total_steps as well.")
         self.split = self._choose_split()
         content_shape = self.classifier.feature_shapes[self.split]
         channels = content_shape[-1]

@@ -18,8 +18,8 @@ _BUILTIN = _HERE / "builtin" if (_HERE / "builtin").is_dir() else _HERE.parents[
 _LARGEST_FILE = 1_000_000
 
 
-def builtin_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_BUILTIN.glob("*.toml"))}
+def builtin_recipes(folder: str = "") -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_BUILTIN / folder).glob("*.toml"))}
 
 
 def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -27,7 +27,7 @@ def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) 
     if isinstance(recipe, Recipe):
         table = recipe.values()
     else:
-        path = _find(str(recipe), Path())
+        path = find_recipe(str(recipe), Path())
         table = {"name": path.stem, **_merge_files({}, path, ())}
     changes: Table = {}
     for key, value in (overrides or {}).items():
@@ -68,11 +68,12 @@ def read_table(path: Path) -> Table:
     return table
 
 
-def _find(name: str, beside: Path, skip: Path | None = None) -> Path:
-    for path in (beside / Path(name).expanduser(), beside / f"{name}.toml", _BUILTIN / f"{name}.toml"):
+def find_recipe(name: str, beside: Path, skip: Path | None = None, builtin: str = "") -> Path:
+    """The file `name`, or else the one of that name in the folder `builtin` of the built-in recipes."""
+    for path in (beside / Path(name).expanduser(), beside / f"{name}.toml", _BUILTIN / builtin / f"{name}.toml"):
         if path.is_file() and path.resolve() != skip:
             return path.resolve()
-    raise InputError(f"There is no recipe or file '{name}'. {suggest(name, builtin_recipes())} See `dgtf recipes`.")
+    raise InputError(f"There is no recipe or file '{name}'. {suggest(name, builtin_recipes(builtin))}")
 
 
 def _merge_files(table: Table, path: Path, descendants: tuple[Path, ...]) -> Table:
@@ -81,7 +82,7 @@ def _merge_files(table: Table, path: Path, descendants: tuple[Path, ...]) -> Tab
     own = read_table(path)
     parents = own.pop("extends", [])
     for parent in parents if isinstance(parents, list) else [parents]:
-        table = _merge_files(table, _find(str(parent), path.parent, skip=path), (*descendants, path))
+        table = _merge_files(table, find_recipe(str(parent), path.parent, skip=path), (*descendants, path))
         table.pop("name", None)
     if isinstance(data := own.get("data"), dict) and isinstance(data.get("path"), str) and data["path"]:
         data["path"] = locate(data["path"], path.parent)
@@ -96,19 +97,28 @@ def locate(data: str | Path, beside: Path = Path()) -> str:
 def _extend(parent: Table, child: Table) -> Table:
     """Like `_merge`, but settings that belong to a replaced method, backbone or length do not linger."""
     parent = _merge({}, parent)
-    method, new_name = parent.get("method", {}), _get(child, "method", "name")
-    if isinstance(new_name, str) and new_name in METHOD_SETTINGS and new_name != _get(parent, "method", "name"):
-        if "base" in METHOD_SETTINGS[new_name].model_fields:
-            parent["method"] = {"base": method} if _get(child, "method", "base", "name") is None else {}
-        else:
-            parent["method"] = {}
-        if not parent["method"] and _get(parent, "train", "auxiliary"):
-            parent["train"]["auxiliary"] = {}
+    method = _inherited_method(parent.get("method"), child.get("method"))
+    if method != parent.get("method"):
+        parent["method"] = method
+        names = [_get(each, *keys, "name") for each in (method, child.get("method")) for keys in ((), ("base",))]
+        roles = {role for name in METHOD_SETTINGS if name in names for role in METHOD_SETTINGS[name]().optimizer_roles()}
+        if isinstance(auxiliary := _get(parent, "train", "auxiliary"), dict):
+            parent["train"]["auxiliary"] = {role: table for role, table in auxiliary.items() if role in roles}
     if _get(child, "model", "backbone") not in (None, _get(parent, "model", "backbone")):
         parent["model"] = {}
     if _get(child, "train", "epochs") is not None and _get(parent, "train", "steps"):
         parent["train"]["steps"] = 0
     return _merge(parent, child)
+
+
+def _inherited_method(old: Any, new: Any) -> Any:
+    """What a new `[method]` table keeps of the old: all under the same name, its base if it wraps, or nothing."""
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        return old
+    name = str(new.get("name", old.get("name")))
+    if name != str(old.get("name")):
+        old = {"base": old} if name in METHOD_SETTINGS and "base" in METHOD_SETTINGS[name].model_fields else {}
+    return {**old, "base": _inherited_method(old["base"], new.get("base"))} if "base" in old else old
 
 
 def _merge(parent: Table, child: Table) -> Table:

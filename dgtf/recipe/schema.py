@@ -100,6 +100,20 @@ class TuneSettings(Settings):
     space: dict[str, Range] = Field(default_factory=dict)  # Empty: the method's default space.
     seen_domains: tuple[str, ...] = ()
 
+    @field_validator("space", mode="before")
+    @classmethod
+    def _join_dotted_keys(cls, space: Any) -> Any:
+        """TOML reads `train.seed = {...}` as nested tables, unless the key is in quotes."""
+        if not isinstance(space, dict):
+            return space
+        joined = {}
+        for key, value in space.items():
+            if isinstance(value, dict) and value and all(isinstance(inner, dict) for inner in value.values()):
+                joined.update(cls._join_dotted_keys({f"{key}.{name}": inner for name, inner in value.items()}))
+            else:
+                joined[key] = value
+        return joined
+
 
 class Recipe(Settings):
     format: Literal[1] = 1

@@ -46,6 +46,7 @@ class MethodSettings(Settings):
 
     min_domains: ClassVar[int] = 1
     why_domains: ClassVar[str] = "it learns from the differences between them"
+    search_space: ClassVar[dict[str, dict[str, Any]]] = {}  # What `dgtf tune` varies by default.
 
     def optimizer_roles(self) -> tuple[str, ...]:
         """The auxiliary optimizers that the method's `compile` takes, as `<role>_optimizer`."""

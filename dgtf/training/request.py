@@ -1,6 +1,7 @@
 """What can be checked about a run before TensorFlow is needed: its recipe, its data and its folder."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,6 @@ from dgtf.errors import InputError
 from dgtf.recipe.loading import RecipeLike, flatten, load_recipe, locate
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
-
-# These may change when a run resumes. The data's content is compared instead of its place.
-_FREE_KEYS = ("name", "data.path", "train.checkpoint_every")
 
 
 def requested_recipe(
@@ -39,6 +37,12 @@ def default_folder(recipe: Recipe) -> Path:
     return Path("runs", folder_name(f"{recipe.name}_{recipe.data.target}_seed{recipe.train.seed}"))
 
 
+def final_command(recipe_file: Path, name: str) -> str:
+    """The command that trains a recipe on every domain, for shipping."""
+    out = Path("runs", folder_name(f"{name}_final"))
+    return shlex.join(["dgtf", "train", f"--recipe={recipe_file}", "--target=none", f"--out={out}"])
+
+
 def check_folder(run: Run, *, resume: bool) -> None:
     """Refuses to overwrite anything but a run that failed before its first checkpoint."""
     if run.path.exists() and not run.path.is_dir():
@@ -57,14 +61,19 @@ def has_progress(run: Run) -> bool:
 
 
 def check_same_recipe(run: Run, recipe: Recipe) -> None:
-    before, now = dict(flatten(load_recipe(run.recipe_file).values())), dict(flatten(recipe.values()))
-    changes = [
-        f"\n  {key}: was {before.get(key, 'absent')!r}, now {now.get(key, 'absent')!r}"
-        for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key) and key not in _FREE_KEYS
-    ]
-    if changes:
+    # The data may move: its content is compared instead.
+    if changes := recipe_changes(load_recipe(run.recipe_file), recipe, free=("name", "data.path")):
         raise InputError(
-            f"The recipe is not the one that {run.path} began with:{''.join(changes)}\n"
+            f"The recipe is not the one that {run.path} began with:{changes}\n"
             f"Resume with --recipe {run.recipe_file}, or choose another --out."
         )
+
+
+def recipe_changes(earlier: Recipe, later: Recipe, free: tuple[str, ...]) -> str:
+    """A line for each difference that could change a result."""
+    before, now = dict(flatten(earlier.values())), dict(flatten(later.values()))
+    return "".join(
+        f"\n  {key}: was {before.get(key, 'absent')!r}, now {now.get(key, 'absent')!r}"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key) and key not in (*free, "train.checkpoint_every")
+    )

@@ -1,0 +1,1 @@
+"""Many runs at once: sweeps, tuning, and reports on them."""

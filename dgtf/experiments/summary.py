@@ -1,0 +1,139 @@
+"""A sweep's results as the papers' table, with paired differences from the baseline."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.special import stdtrit
+
+from dgtf import files
+from dgtf.experiments.sweep import Cell, Sweep
+from dgtf.text import latex, markdown
+
+_COLUMNS = (
+    *("method", "steps", "batch_size", "val_accuracy", "val_balanced_accuracy", "target_accuracy"),
+    *("target_balanced_accuracy", "target_calibration_error", "target_seen_in_tuning", "images_per_second"),
+)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over seeds, in points. Seeds are what was repeated, so they are the unit of every error."""
+
+    values: Sequence[float]
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.values)
+
+    @property
+    def error(self) -> float | None:
+        return statistics.stdev(self.values) / math.sqrt(len(self.values)) if len(self.values) > 1 else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's, at 95%."""
+        if self.error is None:
+            return None
+        reach = stdtrit(len(self.values) - 1, 0.975) * self.error
+        return self.mean - reach, self.mean + reach
+
+    def __str__(self) -> str:
+        if not self.values:
+            return "-"
+        return f"{self.mean:.1f}" + ("" if self.error is None else f" ± {self.error:.1f}")
+
+    def as_difference(self) -> str:
+        if not self.values:
+            return "-"
+        return f"{self.mean:+.1f}" + (" [{:+.1f}, {:+.1f}]".format(*self.interval) if self.interval else "")
+
+
+class Summary:
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.baseline = sweep, sweep.baseline
+        runs = {cell: sweep.run_of(cell) for cell in sweep.cells}
+        self.results: dict[Cell, dict[str, Any]] = {cell: run.result for cell, run in runs.items() if run.is_finished}
+        self.recipes = list(dict.fromkeys([self.baseline, *(cell.recipe for cell in sweep.cells)]))
+        self.targets = sorted({cell.target for cell in sweep.cells})
+        by_baseline_first = sorted(self.results, key=lambda cell: cell.recipe != self.baseline)
+        self.metric = self.results[by_baseline_first[0]]["metric"] if self.results else "accuracy"
+
+    def scores(self, recipe: str, target: str) -> dict[int, float]:
+        """By seed, in points."""
+        own = {c.seed: r[f"target_{self.metric}"] for c, r in self.results.items() if (c.recipe, c.target) == (recipe, target)}
+        return {seed: 100 * value for seed, value in own.items() if value is not None}
+
+    def averages(self, recipe: str) -> dict[int, float]:
+        """The mean over targets, for each seed that has them all."""
+        by_target = [self.scores(recipe, target) for target in self.targets]
+        seeds = sorted(set.intersection(*map(set, by_target))) if by_target else []
+        return {seed: statistics.fmean(scores[seed] for scores in by_target) for seed in seeds}
+
+    def difference(self, recipe: str, other: str) -> Estimate:
+        own, others = self.averages(recipe), self.averages(other)
+        return Estimate([own[seed] - others[seed] for seed in own if seed in others])
+
+    def table(self) -> list[list[str]]:
+        """The header, then a row for each recipe."""
+        rows = [["Recipe", *self.targets, "Average", f"Against {self.baseline} [95% interval]"]]
+        for recipe in self.recipes:
+            cells = [f"{Estimate(list(self.scores(recipe, t).values()))}{'†' * self._was_tuned_on(recipe, t)}" for t in self.targets]
+            gain = "" if recipe == self.baseline else self.difference(recipe, self.baseline).as_difference()
+            rows.append([recipe, *cells, str(Estimate(list(self.averages(recipe).values()))), gain])
+        return rows
+
+    def notes(self) -> list[str]:
+        seeds = len({cell.seed for cell in self.sweep.cells})
+        spread = f"mean ± standard error over {seeds} seeds" if seeds > 1 else "one seed"
+        notes = [f"{self.metric.replace('_', ' ').capitalize()} on the held-out domain, in percent: {spread}."]
+        if any(result["target_seen_in_tuning"] for result in self.results.values()):
+            notes.append("† Tuning saw this domain, so the score is optimistic.")
+        if missing := len(self.sweep.cells) - len(self.results):
+            notes.append(f"{missing} of {len(self.sweep.cells)} runs have failed or are unfinished.")
+        if len({result["steps"] * result["batch_size"] for c, result in self.results.items() if c.target == self.targets[0]}) > 1:
+            notes.append("The recipes trained on different numbers of images.")
+        return notes
+
+    def verdict(self) -> tuple[str, str | None]:
+        """The answer in plain words, and the recipe to use."""
+        means = {recipe: statistics.fmean(own.values()) for recipe in self.recipes if (own := self.averages(recipe))}
+        if self.baseline not in means:
+            return f"No answer yet: {self.baseline} has not finished all targets with any seed.", None
+        rivals = [recipe for recipe in means if recipe != self.baseline and self.difference(recipe, self.baseline).values]
+        if not rivals:
+            return f"{self.baseline} averages {means[self.baseline]:.1f}% on unseen domains.", self.baseline
+        gains = {recipe: self.difference(recipe, self.baseline) for recipe in rivals}
+        clear = [recipe for recipe, gain in gains.items() if gain.interval and gain.interval[0] > 0]
+        best = max(clear or rivals, key=lambda recipe: gains[recipe].mean)
+        gain = gains[best]
+        amount = f"{abs(gain.mean):.1f} points {'above' if gain.mean >= 0 else 'below'} {self.baseline} on unseen domains"
+        if not gain.interval:
+            return f"No clear difference: {best} is {amount}, but one seed cannot tell that from chance.", self.baseline
+        amount += " (95% interval {:+.1f} to {:+.1f})".format(*gain.interval)
+        if clear:
+            return f"Use {best}: it is {amount}.", best
+        if all(each.interval and each.interval[1] < 0 for each in gains.values()):
+            return f"Use {self.baseline}: its nearest rival, {best}, is {amount}.", self.baseline
+        return f"No clear difference: {best} is {amount}. Keep {self.baseline}, or run more seeds.", self.baseline
+
+    def write(self) -> None:
+        """`results.csv` with a row for each run, and the table as CSV, Markdown and LaTeX."""
+        folder, (header, *rows) = self.sweep.path, self.table()
+        with files.spreadsheet(folder / "results.csv") as write:
+            write(["recipe", "target", "seed", "finished", *_COLUMNS])
+            for cell in self.sweep.cells:
+                write([cell.recipe, cell.target, cell.seed, cell in self.results, *map(self.results.get(cell, {}).get, _COLUMNS)])
+        with files.spreadsheet(folder / "table.csv") as write:
+            for row in (header, *rows):
+                write(row)
+        lines = [" | ".join(map(markdown, row)) for row in (header, ["---"] * len(header), *rows)]
+        files.write_text(folder / "table.md", "".join(f"| {line} |\n" for line in lines) + "\n" + " ".join(self.notes()) + "\n")
+        head, *body = (" & ".join(map(latex, row)) + r" \\" for row in (header, *rows))
+        opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
+        files.write_text(folder / "table.tex", "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"]))
+
+    def _was_tuned_on(self, recipe: str, target: str) -> bool:
+        return any(r["target_seen_in_tuning"] for c, r in self.results.items() if (c.recipe, c.target) == (recipe, target))

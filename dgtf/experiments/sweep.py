@@ -1,0 +1,125 @@
+"""Recipes by targets by seeds. The folder is the only state, so any number of processes can share it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dgtf import files
+from dgtf.data.opening import open_data
+from dgtf.data.protocol import find_target, possible_targets
+from dgtf.errors import InputError, suggest
+from dgtf.experiments.launching import launch, pin_recipe
+from dgtf.recipe.loading import find_recipe, flatten, load_recipe, read_table
+from dgtf.recipe.schema import Recipe
+from dgtf.runs import Run
+from dgtf.training.request import folder_name, has_progress
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Cell:
+    recipe: str
+    target: str
+    seed: int
+    folder: str
+
+    def __str__(self) -> str:
+        return f"{self.recipe}, target {self.target}, seed {self.seed}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep folder: `sweep.json` lists its cells, and each has a run folder."""
+
+    path: Path
+    baseline: str
+    cells: list[Cell]
+
+    @classmethod
+    def open(cls, path: Path) -> "Sweep":
+        plan = files.read_json(path / "sweep.json", FORMAT)
+        return cls(path, plan["baseline"], [Cell(**cell) for cell in plan["cells"]])
+
+    def run_of(self, cell: Cell) -> Run:
+        return Run(self.path / cell.folder)
+
+    def recipe_file(self, recipe: str) -> Path:
+        return self.path / folder_name(recipe) / "recipe.toml"
+
+
+def vary(recipe: Recipe, variants: str) -> list[Recipe]:
+    """The recipe under each table of a TOML file, whose keys are overrides."""
+    path = find_recipe(variants, Path(), builtin="variants")
+    tables = read_table(path)
+    if not tables or not all(isinstance(table, dict) for table in tables.values()):
+        raise InputError(f"{path} must hold only tables: one for each variant, with the keys that it changes.")
+    return [load_recipe(recipe, {**dict(flatten(table)), "name": f"{recipe.name}+{name}"}) for name, table in tables.items()]
+
+
+def plan_sweep(
+    out: Path, recipes: Sequence[Recipe], seeds: Sequence[int], targets: Sequence[str] = (), baseline: str | None = None
+) -> tuple[Sweep, list[Cell]]:
+    """Adds cells to the sweep in `out`, new or not. Gives the whole sweep, and the cells that were asked for."""
+    names = [recipe.name for recipe in recipes]
+    if len({folder_name(name).casefold() for name in names}) < len(names):
+        raise InputError(f"Two of the recipes have the same name: {', '.join(names)}. Rename a file, or its `name`.")
+    if not (out / "sweep.json").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
+        raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
+    by_recipe = {recipe.name: _targets(recipe, targets) for recipe in recipes}
+    asked = [  # Seeds outermost: a sweep that is cut short still has whole rows.
+        Cell(name, target, seed, f"{folder_name(name)}/{folder_name(target)}/seed{seed}")
+        for seed in dict.fromkeys(seeds)
+        for name in names
+        for target in by_recipe[name]
+    ]
+    out.mkdir(parents=True, exist_ok=True)
+    with FileLock(out / ".lock"):
+        first_erm = next((recipe.name for recipe in recipes if recipe.method.name == "erm"), names[0])
+        earlier = Sweep.open(out) if (out / "sweep.json").exists() else Sweep(out, first_erm, [])
+        sweep = Sweep(out, baseline or earlier.baseline, list(dict.fromkeys([*earlier.cells, *asked])))
+        if sweep.baseline not in (known := {cell.recipe: None for cell in sweep.cells}):
+            raise InputError(f"The baseline '{baseline}' is not in the sweep. {suggest(baseline, known)}")
+        if not earlier.cells:
+            files.write_json(out / "sweep.json", {"format": FORMAT, "baseline": sweep.baseline, "cells": []})
+        for recipe in recipes:
+            started = any(has_progress(sweep.run_of(cell)) for cell in earlier.cells if cell.recipe == recipe.name)
+            pin_recipe(sweep.recipe_file(recipe.name), recipe, has_results=started)
+        cells = [vars(cell) for cell in sweep.cells]
+        files.write_json(out / "sweep.json", {"format": FORMAT, "baseline": sweep.baseline, "cells": cells})
+    return sweep, asked
+
+
+def run_cells(sweep: Sweep, cells: Sequence[Cell], imports: Sequence[str] = ()) -> list[Cell]:
+    """Runs those that are neither finished nor in another process's hands. Gives those that failed."""
+    failed = []
+    for number, cell in enumerate(cells, start=1):
+        run = sweep.run_of(cell)
+        run.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(run.path / ".claim", timeout=0):
+                if run.is_finished:
+                    continue
+                log.info("Run %d of %d: %s", number, len(cells), cell)
+                flags = [f"--target={cell.target}", f"--seed={cell.seed}"]
+                if status := launch(sweep.recipe_file(cell.recipe), run.path, flags, imports):
+                    log.warning("The run of %s failed with status %d. The sweep goes on.", cell, status)
+                    failed.append(cell)
+        except Timeout:
+            log.info("Another process has the run of %s.", cell)
+    return failed
+
+
+def _targets(recipe: Recipe, chosen: Sequence[str]) -> list[str]:
+    index = open_data(recipe.data.path, recipe.data.dataset)
+    available = possible_targets(index, recipe.data)
+    recipe.method.check_domains(len(available) - 1)
+    found = [find_target(index, recipe.data.model_copy(update={"target": name})) for name in chosen]
+    if None in found:
+        raise InputError("A sweep compares held-out domains. To train on all of them, use dgtf train --target none.")
+    return list(dict.fromkeys(filter(None, found))) or available

@@ -1,0 +1,165 @@
+"""A KerasTuner search over a recipe's keys. The target is excluded from the data of every trial."""
+
+import logging
+import os
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras_tuner
+
+from dgtf import files
+from dgtf.data.opening import open_data
+from dgtf.data.protocol import find_target, possible_targets
+from dgtf.errors import InputError, RunError
+from dgtf.experiments.launching import launch, pin_recipe
+from dgtf.recipe.loading import load_recipe
+from dgtf.recipe.schema import NO_TARGET, Range, Recipe
+from dgtf.runs import Run
+from dgtf.settings.base import MethodSettings
+
+log = logging.getLogger(__name__)
+
+_FULL_LENGTH = 9  # Hyperband's "epochs": a trial trains for a ninth, a third or all of the recipe's steps.
+_BAD_INPUT = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: dict[str, Any]
+    score: float
+    trials: int
+
+
+def search_space(recipe: Recipe) -> dict[str, Range]:
+    """The recipe's own, or else the learning rate around its value and the method's main settings."""
+
+    def of_method(settings: MethodSettings, prefix: str) -> dict[str, Range]:
+        own = {f"{prefix}.{key}": Range.parse(values) for key, values in settings.search_space.items()}
+        base = getattr(settings, "base", None)
+        return {**own, **(of_method(base, f"{prefix}.base") if base else {})}
+
+    rate = recipe.train.optimizer.learning_rate
+    around = {"train.optimizer.learning_rate": Range(min=rate / 5, max=rate * 5, log=True)}
+    return recipe.tune.space or {**around, **of_method(recipe.method, "method")}
+
+
+def tune(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) -> Outcome | None:
+    """Runs or resumes the search and writes `out/best.toml`. A worker of a distributed search gives None."""
+    space = search_space(recipe)
+    _check_space(recipe, space)
+    index = open_data(recipe.data.path, recipe.data.dataset)
+    target = find_target(index, recipe.data)
+    sources = [domain for domain in possible_targets(index, recipe.data) if domain != target]
+    holds_out = recipe.tune.objective == "held_out" and not recipe.data.validation_domain
+    if holds_out and len(sources) <= recipe.method.min_domains:
+        raise InputError(
+            f"Holding out one of {len(sources)} source domains leaves too few for '{recipe.method.name}'. "
+            "Add --set tune.objective=validation."
+        )
+    recipe.method.check_domains(len(sources))
+    sealed = load_recipe(recipe, {"data.target": NO_TARGET, "data.exclude": [*recipe.data.exclude, *filter(None, [target])]})
+    if not (out / "search.toml").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
+        raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
+    pin_recipe(out / "search.toml", sealed, has_results=any(out.glob("oracle/trial_*")))
+
+    if "KERASTUNER_ORACLE_PORT" in os.environ:
+        os.environ.setdefault("KERASTUNER_ORACLE_IP", "127.0.0.1")  # The chief's port has no authentication.
+        if "KERASTUNER_TUNER_ID" not in os.environ:
+            raise InputError("Set KERASTUNER_TUNER_ID too: 'chief' in one process, and a name in each worker.")
+    oracle = _oracle(recipe, space, trials)
+    tuner = _Tuner(oracle, sealed, sources if holds_out else [NO_TARGET], out, imports)
+    try:
+        tuner.search(verbose=0)
+    except keras_tuner.errors.FatalError as error:
+        raise InputError(str(error)) from None
+    if tuner.oracle is not oracle:
+        return None
+
+    finished = [trial for trial in oracle.trials.values() if trial.status == "COMPLETED"]
+    if not finished:
+        raise RunError("Every trial failed; the messages above say why. Narrow tune.space.")
+    # A short Hyperband trial is not comparable with a full one.
+    best = max(finished, key=lambda trial: (trial.hyperparameters.values.get("tuner/epochs", 0), trial.score))
+    values = _values(best.hyperparameters, space)
+    seen = sorted({*recipe.tune.seen_domains, *sources, *filter(None, [recipe.data.validation_domain])})
+    tuned = load_recipe(recipe, {**values, "name": f"{recipe.name}_tuned", "tune.seen_domains": seen})
+    files.write_text(out / "best.toml", tuned.to_toml())
+    return Outcome(values, best.score, len(finished))
+
+
+class _Tuner(keras_tuner.Tuner):
+    def __init__(self, oracle: Any, recipe: Recipe, folds: list[str], out: Path, imports: Sequence[str]) -> None:
+        super().__init__(oracle, directory=str(out), project_name="oracle")
+        self.recipe, self.folds, self.out, self.imports = recipe, folds, out, imports
+
+    def run_trial(self, trial: Any, **unused: Any) -> float:
+        values = _values(trial.hyperparameters, search_space(self.recipe))
+        share = trial.hyperparameters.values.get("tuner/epochs", _FULL_LENGTH) / _FULL_LENGTH
+        log.info("Trial %s: %s", trial.trial_id, ", ".join(f"{key}={value}" for key, value in values.items()))
+        try:
+            recipe = load_recipe(self.recipe, values)
+        except InputError as error:
+            raise keras_tuner.errors.FatalError(f"tune.space allows values that do not go together. {error}") from None
+        train = recipe.train
+        length = {"train.steps": max(1, round(share * train.steps))} if train.steps else {"train.epochs": share * train.epochs}
+        folder = self.out / "trials" / trial.trial_id
+        files.write_text(folder / "recipe.toml", load_recipe(recipe, length).to_toml())
+        scores = []
+        for number, fold in enumerate(self.folds):
+            run = Run(folder / f"fold{number}")
+            status = 0 if run.is_finished else launch(folder / "recipe.toml", run.path, [f"--target={fold}"], self.imports)
+            if status == _BAD_INPUT:
+                raise keras_tuner.errors.FatalError(f"Trial {trial.trial_id} could not start, for the reason above.")
+            if status:
+                log.warning("Trial %s failed. The search goes on.", trial.trial_id)
+                raise keras_tuner.errors.FailedTrialError(f"exit status {status}")
+            scores.append(run.result[f"{'val' if fold == NO_TARGET else 'target'}_{train.metric}"])
+            for model in (run.classifier_file, run.method_file, run.path / "savedmodel"):
+                files.remove(model)  # A search would fill the disk with them.
+        log.info("Trial %s scored %.1f%%.", trial.trial_id, 100 * statistics.fmean(scores))
+        return statistics.fmean(scores)
+
+
+def _oracle(recipe: Recipe, space: dict[str, Range], trials: int) -> Any:
+    keras_tuner.config.DEBUG = False  # Or else it prints a traceback for each failed trial.
+    choices = keras_tuner.HyperParameters()
+    for key, allowed in space.items():
+        sampling = "log" if allowed.log else "linear"
+        if allowed.values:  # By position, since KerasTuner's choices cannot be lists or of mixed types.
+            choices.Choice(key, list(range(len(allowed.values))), ordered=False)
+        elif isinstance(allowed.min, int) and isinstance(allowed.max, int):
+            choices.Int(key, allowed.min, allowed.max, sampling=sampling)
+        else:
+            choices.Float(key, allowed.min, allowed.max, sampling=sampling)
+    options = {
+        "objective": keras_tuner.Objective("score", "max"),
+        "hyperparameters": choices,
+        "seed": recipe.train.seed + 1,  # It takes 0 for no seed.
+        "max_consecutive_failed_trials": trials + 1,
+    }
+    if recipe.tune.algorithm == "hyperband":
+        oracle = keras_tuner.oracles.HyperbandOracle(max_epochs=_FULL_LENGTH, **options)
+        oracle.max_trials = trials
+        return oracle
+    if recipe.tune.algorithm == "random":
+        return keras_tuner.oracles.RandomSearchOracle(max_trials=trials, **options)
+    return keras_tuner.oracles.BayesianOptimizationOracle(max_trials=trials, num_initial_points=len(space) + 2, **options)
+
+
+def _values(hyperparameters: Any, space: dict[str, Range]) -> dict[str, Any]:
+    drawn = hyperparameters.values
+    return {key: allowed.values[drawn[key]] if allowed.values else drawn[key] for key, allowed in space.items()}
+
+
+def _check_space(recipe: Recipe, space: dict[str, Range]) -> None:
+    for key, allowed in space.items():
+        if key in ("data.target", "data.exclude", "data.validation_domain", "data.path", "data.dataset"):
+            raise InputError(f"tune.space cannot hold {key}: the data and its roles stay fixed in a search.")
+        for value in allowed.values or (allowed.min, allowed.max):
+            try:
+                load_recipe(recipe, {key: value})
+            except InputError as error:
+                raise InputError(f"In tune.space, {error}") from None

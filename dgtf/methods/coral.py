@@ -1,0 +1,39 @@
+"""Deep CORAL (Sun and Saenko, 2016), in DomainBed's form: match the domains' feature means and covariances."""
+
+import keras
+import tensorflow as tf
+
+from dgtf.methods.checks import feature_maps
+from dgtf.methods.base import Losses, Method
+from dgtf.methods.batch import Batch
+from dgtf.settings.methods import CORALSettings
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class CORAL(Method):
+    """The features are the last stage's map, averaged over its positions."""
+
+    Settings = CORALSettings
+
+    def create_networks(self) -> None:
+        self.stage = feature_maps(self.classifier)[-1]
+
+    def compute_losses(self, batch: Batch) -> Losses:
+        maps = self.classifier.up_to(self.stage, self.perturbed(batch.images), training=True)
+        logits = self.classifier.after(self.stage, maps, training=True)
+        members = tf.one_hot(batch.domains, self.num_domains, axis=0, dtype=self.dtype)
+        distance = mean_distance(tf.reduce_mean(tf.cast(maps, self.dtype), [1, 2]), members)
+        return Losses({"task": self.task_loss(batch, logits), "coral": self.settings.weight * distance}, logits)
+
+
+def mean_distance(features: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
+    """Over the pairs of domains that have two samples or more. `members` is domains by samples."""
+    counts = tf.reduce_sum(members, 1, keepdims=True)
+    means = members @ features / tf.maximum(counts, 1)
+    centred = (features - means[:, None]) * members[..., None]
+    covariances = tf.matmul(centred, centred, transpose_a=True) / tf.maximum(counts - 1, 1)[..., None]
+    distances = tf.reduce_mean(tf.square(means - means[:, None]), 2)
+    distances += tf.reduce_mean(tf.square(covariances - covariances[:, None]), [2, 3])
+    present = tf.cast(counts > 1, features.dtype)
+    pairs = present * tf.transpose(present) * (1 - tf.eye(members.shape[0], dtype=features.dtype))
+    return tf.math.divide_no_nan(tf.reduce_sum(pairs * distances), tf.reduce_sum(pairs))

@@ -1,0 +1,34 @@
+"""Invariant risk minimisation (Arjovsky et al., 2019): no domain should gain by rescaling the logits."""
+
+import keras
+import tensorflow as tf
+
+from dgtf.augment.noise import batch_size
+from dgtf.methods.base import Losses, Method
+from dgtf.methods.batch import Batch
+from dgtf.settings.methods import IRMSettings
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class IRM(Method):
+    """IRMv1. The squared slope is estimated without bias, as the product of its two halves' slopes."""
+
+    Settings = IRMSettings
+
+    def compute_losses(self, batch: Batch) -> Losses:
+        logits = self.classifier(self.perturbed(batch.images), training=True)
+        scales = tf.ones([batch_size(logits), 1], logits.dtype)
+        with tf.GradientTape() as tape:
+            tape.watch(scales)
+            loss = self.task_loss(batch, logits * scales)
+        slopes = tape.gradient(loss, scales) * tf.cast(batch_size(logits), self.dtype)
+
+        members = tf.one_hot(batch.domains, self.num_domains, dtype=self.dtype)
+        odd = members * (tf.cumsum(members) % 2)
+        first, second = (
+            tf.math.divide_no_nan(tf.reduce_sum(half * slopes, 0), tf.reduce_sum(half, 0)) for half in (odd, members - odd)
+        )
+        penalty = tf.reduce_sum(first * second) / tf.reduce_sum(tf.reduce_max(members, 0))
+        weight = 1 + self.ramp(self.settings.weight_from, self.settings.weight_from) * (self.settings.weight - 1)
+        scale = tf.maximum(weight, 1)  # As in the paper's code: it keeps the gradient's size in range.
+        return Losses({"task": loss / scale, "penalty": penalty * weight / scale}, logits)

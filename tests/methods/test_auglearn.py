@@ -1,0 +1,158 @@
+import keras
+import numpy as np
+import pytest
+import scipy.fft
+import tensorflow as tf
+from keras import layers
+
+import dgtf
+from dgtf.methods.batch import Batch
+from dgtf.networks.augmenter import Augmenter, dct, inverse_dct
+from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
+
+
+def make(rate=0.1, **settings):
+    keras.utils.set_random_seed(0)
+    method = dgtf.AugLearn(tiny_classifier(), num_domains=3, **{"inner_steps": 1, **settings})
+    method.compile(keras.optimizers.SGD(0.05), augmenter_optimizer=keras.optimizers.SGD(rate))
+    return method
+
+
+def episode(method):
+    return method.split_episode(Batch.unpack(tensors(random_batch())))
+
+
+@pytest.mark.parametrize("size", [(8, 8), (7, 13), (1, 3)])
+@pytest.mark.parametrize("frequency", [False, True])
+def test_the_augmenter_has_6651_parameters_and_keeps_any_size(size, frequency):
+    augmenter = Augmenter(frequency=frequency)
+    assert augmenter.count_params() == 6651
+    assert augmenter(tf.zeros([2, *size, 3])).shape == (2, *size, 3)
+
+
+def test_the_dct_is_scipys_and_inverts():
+    images = np.random.default_rng(0).normal(size=(2, 7, 10, 3))
+    np.testing.assert_allclose(dct(tf.constant(images)), scipy.fft.dctn(images, axes=(1, 2), norm="ortho"), atol=1e-12)
+    np.testing.assert_allclose(inverse_dct(dct(tf.constant(images))), images, atol=1e-12)
+
+
+def test_an_episode_holds_out_one_whole_domain_and_every_domain_has_its_turn():
+    method, held_out = make(inner_steps=2), []
+    for step in range(24):
+        method.step.assign(step)
+        sources, target = episode(method)
+        (domain,) = set(target.domains.numpy())
+        assert sorted(sources.domains.numpy()) == sorted(4 * [other for other in range(3) if other != domain])
+        held_out.append(domain)
+    assert held_out[::2] == held_out[1::2]
+    assert set(held_out) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(("share", "count"), [(0.5, 4), (1.0, 8), (0.01, 1)])
+def test_the_augmented_share_keeps_its_labels(share, count):
+    method = make(augmented_share=share)
+    sources, _ = episode(method)
+    images = method.augmented(sources).images.numpy()
+    changed = (images != sources.images.numpy()).any(axis=(1, 2, 3))
+    assert changed.sum() == count
+    np.testing.assert_allclose(images[changed], method.augmenter(sources.images).numpy()[changed], atol=1e-2)
+
+
+def test_the_augmenter_descends_the_hypergradient_at_the_classifiers_new_weights():
+    method = make(neumann_terms=3, neumann_step=0.05)
+    before, (sources, target) = method.augmenter.get_weights(), episode(method)
+    tf.function(method.train_step)(tensors(random_batch()))
+    change = flat(method.augmenter.weights) - flat(before)
+    method.augmenter.set_weights(before)
+    method.step.assign(0)
+    expected = dgtf.hypergradient(
+        *(lambda: method.inner_loss(sources), lambda: method.outer_loss(target)),
+        *(method.classifier.trainable_weights, method.augmenter.trainable_weights, 3, 0.05),
+    )
+    assert np.abs(change).max() > 1e-4
+    np.testing.assert_allclose(change, -0.1 * flat(expected), atol=1e-6, rtol=1e-2)
+
+
+def test_the_pseudo_target_never_trains_the_classifier_and_the_augmenter_waits_for_the_episodes_end():
+    outcomes = []
+    for spoil in (False, True):
+        method = make(inner_steps=2)
+        inputs, labels = random_batch()
+        labels[inputs["domains"] == episode(method)[1].domains[0].numpy()] *= not spoil
+        start, step = flat(method.augmenter.weights), tf.function(method.train_step)
+        step(tensors((inputs, labels)))
+        np.testing.assert_array_equal(flat(method.augmenter.weights), start)
+        step(tensors((inputs, labels)))
+        outcomes.append((flat(method.classifier.weights), flat(method.augmenter.weights)))
+    np.testing.assert_array_equal(outcomes[0][0], outcomes[1][0])
+    assert (outcomes[0][1] != outcomes[1][1]).any()
+
+
+def test_without_meta_learning_the_augmenter_descends_the_loss_on_the_augmented_pseudo_target():
+    method = make(rate=0.01, learning="direct")
+    before, (_, target) = method.augmenter.get_weights(), episode(method)
+    method.train_step(tensors(random_batch()))
+    learned = method.outer_loss(target.with_images(method.augmenter(target.images)))
+    method.augmenter.set_weights(before)
+    assert learned < method.outer_loss(target.with_images(method.augmenter(target.images)))
+
+
+def test_an_exploding_series_is_reported_and_never_reaches_the_weights():
+    method = make(neumann_terms=4, neumann_step=1e4)
+    before = flat(method.augmenter.weights)
+    with pytest.warns(RuntimeWarning, match="lower method.neumann_step"):
+        history = method.fit(dataset(), verbose=0, shuffle=False).history
+    assert history["exploded"] == [1.0]
+    np.testing.assert_array_equal(flat(method.augmenter.weights), before)
+
+
+def test_over_vdn_the_inner_loss_is_the_task_loss_alone():
+    base = dgtf.VDN(tiny_classifier(), num_domains=3, networks="compact", **TINY_VDN)
+    method = dgtf.AugLearn(base)
+    method.compile()
+    sources, _ = episode(method)
+    with method.sandbox("inner"):
+        terms = base.compute_losses(method.augmented(sources)).terms
+    assert float(method.inner_loss(sources)) == pytest.approx(float(terms["task"] + terms["task_swapped"]))
+
+
+class HalfDifferentiable(layers.Layer):
+    def call(self, x):
+        @tf.custom_gradient
+        def square(x):
+            return x**2, lambda upstream: upstream * tf.stop_gradient(2 * x)
+
+        return square(x)
+
+
+def with_layer(layer):
+    return keras.Sequential([keras.Input((8, 8, 3)), layers.Conv2D(2, 3), layer, layers.Flatten(), layers.Dense(3)])
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: layers.UpSampling2D(interpolation="bilinear", name="culprit"),
+        lambda: layers.Resizing(9, 9, interpolation="nearest", name="culprit"),
+        lambda: HalfDifferentiable(name="culprit"),
+    ],
+)
+def test_a_layer_without_a_second_derivative_is_refused_by_name(layer):
+    with pytest.raises(dgtf.InputError, match="'culprit'"):
+        dgtf.AugLearn(with_layer(layer()), num_domains=3).compile()
+
+
+def test_ordinary_layers_are_accepted():
+    ordinary = [layers.UpSampling2D(), layers.MaxPooling2D(), layers.AveragePooling2D(), layers.LayerNormalization()]
+    ordinary += [layers.Activation("gelu"), layers.LeakyReLU(), layers.Dropout(0.1), layers.DepthwiseConv2D(2)]
+    method = dgtf.AugLearn(with_layer(keras.Sequential(ordinary)), num_domains=3)
+    method.compile()
+    assert method.compiled
+
+
+def test_one_domain_and_unbalanced_batches_are_refused():
+    with pytest.raises(dgtf.InputError, match="holds one out as a pseudo target"):
+        dgtf.AugLearn(tiny_classifier(), num_domains=1)
+    lopsided = dataset().map(lambda x, y: ({**x, "domains": tf.minimum(x["domains"], 1)}, y))
+    with pytest.raises(dgtf.InputError, match="equally many"):
+        make().fit(lopsided)
