@@ -9,71 +9,67 @@ import wrapt
 if TYPE_CHECKING:
     from dgtf.augment.appearance import AmplitudeMix, NegateChannels
     from dgtf.augment.geometry import RandomCrop, RandomFlip
-    from dgtf.deploy.exporting import Export
-    from dgtf.deploy.exporting import export
-    from dgtf.deploy.prediction import Prediction
-    from dgtf.deploy.prediction import predict
-    from dgtf.deploy.prediction import evaluate
-    from dgtf.registry import register_method
-    from dgtf.registry import register_backbone
-    from dgtf.settings.base import MethodSettings
-    from dgtf.settings.models import ModelSettings
-    from dgtf.methods.cutout import Cutout
-    from dgtf.methods.cutmix import CutMix
-    from dgtf.methods.dropblock import DropBlock
-    from dgtf.methods.mldg import MLDG
-    from dgtf.methods.irm import IRM
-    from dgtf.methods.coral import CORAL
+    from dgtf.data.tfds_builders import register_tfds
+    from dgtf.deploy.exporting import Export, export
+    from dgtf.deploy.prediction import Prediction, evaluate, predict
+    from dgtf.errors import InputError, RunError
     from dgtf.experiments.figures import Figures
     from dgtf.experiments.reporting import report
-    from dgtf.data.tfds_builders import register_tfds
-    from dgtf.errors import InputError, RunError
     from dgtf.methods.auglearn import AugLearn
     from dgtf.methods.base import Losses, Method
     from dgtf.methods.batch import Batch
+    from dgtf.methods.coral import CORAL
+    from dgtf.methods.cutmix import CutMix
+    from dgtf.methods.cutout import Cutout
+    from dgtf.methods.dropblock import DropBlock
     from dgtf.methods.erm import ERM
     from dgtf.methods.implicit import hypergradient
+    from dgtf.methods.irm import IRM
     from dgtf.methods.mixstyle import MixStyle
+    from dgtf.methods.mldg import MLDG
     from dgtf.methods.vdn import VDN
     from dgtf.networks.classifier import Classifier
+    from dgtf.registry import register_backbone, register_method
+    from dgtf.settings.base import MethodSettings
+    from dgtf.settings.models import ModelSettings
     from dgtf.training.run import train
 
 __version__ = "0.1.0"
 __all__ = [
+    "CORAL",
     "ERM",
+    "IRM",
+    "MLDG",
     "VDN",
     "AmplitudeMix",
     "AugLearn",
     "Batch",
     "Classifier",
+    "CutMix",
+    "Cutout",
+    "DropBlock",
+    "Export",
+    "Figures",
     "InputError",
     "Losses",
     "Method",
+    "MethodSettings",
     "MixStyle",
+    "ModelSettings",
     "NegateChannels",
+    "Prediction",
     "RandomCrop",
     "RandomFlip",
     "RunError",
-    "hypergradient",
-    "train",
-    "register_tfds",
-    "Figures",
-    "report",
-    "Cutout",
-    "CutMix",
-    "DropBlock",
-    "MLDG",
-    "IRM",
-    "CORAL",
-    "Export",
-    "export",
-    "Prediction",
-    "predict",
     "evaluate",
-    "register_method",
+    "export",
+    "hypergradient",
+    "predict",
     "register_backbone",
-    "MethodSettings",
-    "ModelSettings",
+    "register_method",
+    "register_tfds",
+    "report",
+    "train",
 ]
 
 # TensorFlow takes seconds to import, and `dgtf --help` must not wait for it: names load on first use.

@@ -24,7 +24,9 @@ def cache_folder(name: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot make the cache {folder}: {error.strerror}. Set DGTF_CACHE to another folder.") from None
+        raise InputError(
+            f"Cannot make the cache {folder}: {error.strerror}. Set DGTF_CACHE to another folder."
+        ) from None
     return folder
 
 

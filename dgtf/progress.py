@@ -15,9 +15,7 @@ def _silent(title: str, total: int, done: int) -> Iterator[Advance]:
     yield lambda count, note="": None
 
 
-display: ContextVar[Callable[[str, int, int], AbstractContextManager[Advance]]] = ContextVar(
-    "display", default=_silent
-)
+display: ContextVar[Callable[[str, int, int], AbstractContextManager[Advance]]] = ContextVar("display", default=_silent)
 
 
 def task(title: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:

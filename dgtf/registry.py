@@ -8,14 +8,14 @@ import keras
 from dgtf.errors import InputError
 from dgtf.methods.auglearn import AugLearn
 from dgtf.methods.base import Method
-from dgtf.methods.cutout import Cutout
-from dgtf.methods.cutmix import CutMix
-from dgtf.methods.dropblock import DropBlock
-from dgtf.methods.mldg import MLDG
-from dgtf.methods.irm import IRM
 from dgtf.methods.coral import CORAL
+from dgtf.methods.cutmix import CutMix
+from dgtf.methods.cutout import Cutout
+from dgtf.methods.dropblock import DropBlock
 from dgtf.methods.erm import ERM
+from dgtf.methods.irm import IRM
 from dgtf.methods.mixstyle import MixStyle
+from dgtf.methods.mldg import MLDG
 from dgtf.methods.vdn import VDN
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.classifier import Classifier
@@ -23,7 +23,8 @@ from dgtf.settings.methods import METHOD_SETTINGS
 from dgtf.settings.models import MODEL_SETTINGS, ModelSettings
 
 METHODS: dict[str, type[Method]] = {
-    method.Settings.model_fields["name"].default: method for method in (ERM, VDN, AugLearn, MixStyle, Cutout, CutMix, DropBlock, MLDG, IRM, CORAL)
+    method.Settings.model_fields["name"].default: method
+    for method in (ERM, VDN, AugLearn, MixStyle, Cutout, CutMix, DropBlock, MLDG, IRM, CORAL)
 }
 
 M = TypeVar("M", bound=type[Method])

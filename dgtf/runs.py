@@ -1,4 +1,7 @@
-"""The run folder: where each part of a run's record lies, and how to read it. See docs/runs.md."""
+"""The run folder: where each part of a run's record lies, and how to read it. See docs/runs.md.
+
+NumPy and Keras are imported late: the command line checks a folder before it waits for them.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dgtf import files
-from dgtf.data.index import Index, Row
 from dgtf.errors import InputError
 from dgtf.recipe.loading import read_table
 
 if TYPE_CHECKING:
+    from dgtf.data.index import Index
     from dgtf.methods.base import Method
     from dgtf.networks.classifier import Classifier
 
@@ -84,8 +87,10 @@ class Run:
         """The method with its auxiliary networks, if it has any."""
         return load_keras_file(self.method_file) if self.method_file.exists() else None
 
-    def rows(self, role: str, root: Path | None = None) -> Index:
+    def rows(self, role: str, root: Path | None = None) -> "Index":
         """The rows of "train", "validation" or "target", under `root` if the data has moved."""
+        from dgtf.data.index import Index, Row
+
         split = files.read_json(self.split_file, FORMAT)
         return Index.from_rows(root or Path(split["root"]), (Row(*row[:3]) for row in split.get(role, [])))
 
@@ -97,9 +102,7 @@ def load_keras_file(path: Path) -> Any:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # A damaged archive, or a class that is not registered: Keras has no one error.
         cause = str(error).partition("\n")[0][:160]
-        raise InputError(
-            f"Cannot load {path}: {cause} If it has layers of your own, add --import MODULE."
-        ) from error
+        raise InputError(f"Cannot load {path}: {cause} If it has layers of your own, add --import MODULE.") from error
 
 
 def load_classifier(path: Path) -> "Classifier":

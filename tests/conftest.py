@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-import dgtf  # noqa: F401 (sets TensorFlow's environment before anything imports it)
+import dgtf
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # The models are tiny, and the tests run in parallel.

@@ -1,6 +1,7 @@
 """Small data, models and recipes."""
 
 import http.server
+import socket
 import threading
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from keras import layers
 from PIL import Image
 
 import dgtf
+from dgtf.cli import main
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 
@@ -34,7 +36,9 @@ def write_domains(root, domains=DOMAINS, per_class=12):
             for number in range(per_class):
                 pixels = random.integers(0, 40, (24, 27, 3)) + ground
                 pixels[8 * place : 8 * place + 8] += 120
-                write_image(root / domain / name / f"{number}.{'jpg' if number % 2 else 'png'}", pixels.astype(np.uint8))
+                write_image(
+                    root / domain / name / f"{number}.{'jpg' if number % 2 else 'png'}", pixels.astype(np.uint8)
+                )
     return root
 
 
@@ -70,6 +74,21 @@ def serving(handler):
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+def command(*arguments):
+    """Runs the command line in this process, and gives its exit status."""
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+    return 0
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def tiny_recipe(data, overrides=None):

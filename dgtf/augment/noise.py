@@ -14,15 +14,16 @@ _PHILOX = 1
 _BETA_QUANTILES = 4096
 
 
-def _philox(key: Any, position: Any) -> dict[str, Any]:
-    # TensorFlow's usual seed is scrambled differently under XLA. A raw key and counter are not.
-    counter = tf.cast(position, tf.int64) * tf.constant([0, 1], tf.int64)
-    return {"key": [tf.cast(key, tf.uint64)], "counter": tf.cast(counter, tf.uint64), "alg": _PHILOX}
-
-
 def integers(shape: Shape, *, key: Any, position: Any) -> tf.Tensor:
-    """Non-negative 30-bit integers that depend on `key` and `position` alone."""
-    bits = tf.raw_ops.StatelessRandomUniformFullIntV2(shape=shape, dtype=tf.uint32, **_philox(key, position))
+    """Integers below 2**30 that depend on `key` and `position` alone."""
+    # XLA scrambles TensorFlow's usual seeds, and makes floats of bits, in its own way. Raw bits agree.
+    bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
+        shape=tf.convert_to_tensor(shape, tf.int32),
+        key=[tf.cast(key, tf.uint64)],
+        counter=tf.cast(tf.cast(position, tf.int64) * tf.constant([0, 1], tf.int64), tf.uint64),
+        alg=_PHILOX,
+        dtype=tf.uint32,
+    )
     return tf.cast(tf.cast(bits, tf.int64) // 4, tf.int32)
 
 
@@ -32,8 +33,7 @@ class Noise(keras.random.SeedGenerator):
 
     def uniform(self, shape: Shape = ()) -> tf.Tensor:
         seed = self.next()
-        shape = tf.convert_to_tensor(shape, tf.int32)
-        return tf.raw_ops.StatelessRandomUniformV2(shape=shape, dtype=tf.float32, **_philox(seed[0], seed[1]))
+        return tf.cast(integers(shape, key=seed[0], position=seed[1]) // 2**7, tf.float32) / 2**23
 
     def below(self, limit: int | tf.Tensor, shape: Shape = ()) -> tf.Tensor:
         """Integers from 0 to `limit - 1`."""

@@ -18,7 +18,17 @@ def dgtf() -> None:
     """
 
 
-for _command in (training.train, training.recipes, data.data, deploy.export, deploy.predict, deploy.evaluate, experiments.sweep, experiments.tune, experiments.report):
+for _command in (
+    training.train,
+    training.recipes,
+    data.data,
+    deploy.export,
+    deploy.predict,
+    deploy.evaluate,
+    experiments.sweep,
+    experiments.tune,
+    experiments.report,
+):
     dgtf.add_command(_command)
 
 

@@ -55,7 +55,11 @@ def sweep(
 
 
 def run_sweep(
-    out: Path, recipes: Sequence["Recipe"], seeds: Sequence[int], targets: Sequence[str] = (), baseline: str | None = None
+    out: Path,
+    recipes: Sequence["Recipe"],
+    seeds: Sequence[int],
+    targets: Sequence[str] = (),
+    baseline: str | None = None,
 ) -> None:
     from dgtf.experiments.summary import Summary
     from dgtf.experiments.sweep import Sweep, plan_sweep, run_cells
@@ -97,7 +101,9 @@ def tune(recipe: str, trials: int, overrides: dict[str, Any], out: Path, **flags
 
     if outcome := tune(requested, out, trials, options.imported()):
         terminal.table(["Key", "Best value"], outcome.values.items())
-        terminal.say(f"The best of {outcome.trials} trials scored {percent(outcome.score)}. Its recipe is {out / 'best.toml'}.")
+        terminal.say(
+            f"The best of {outcome.trials} trials scored {percent(outcome.score)}. Its recipe is {out / 'best.toml'}."
+        )
 
 
 @click.command()

@@ -67,7 +67,9 @@ def reporting() -> Iterator[None]:
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
     except OSError as error:
         say(f"Error: {error.strerror}: {error.filename}" if error.filename else f"Error: {error}", err=True)
-        is_bad_path = isinstance(error, PermissionError | FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError)
+        is_bad_path = isinstance(
+            error, PermissionError | FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
+        )
         sys.exit(BAD_INPUT if is_bad_path else FAILED)
     finally:
         logger.removeHandler(handler)

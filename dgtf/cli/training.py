@@ -45,7 +45,11 @@ def show_scores(domains: dict[str, dict[str, Any]]) -> None:
     terminal.table(
         ["Domain", "Images", "Accuracy", "Balanced", "Calibration error"],
         (
-            [f"{name} ({scores['role']})" if "role" in scores else name, scores["images"], *(percent(scores[key]) for key in names)]
+            [
+                f"{name} ({scores['role']})" if "role" in scores else name,
+                scores["images"],
+                *(percent(scores[key]) for key in names),
+            ]
             for name, scores in domains.items()
         ),
     )
@@ -63,4 +67,6 @@ def recipes(name: str | None, overrides: dict[str, Any]) -> None:
         terminal.say(load_recipe(name, overrides).to_toml())
         return
     first_lines = {name: path.read_text("utf-8").partition("\n")[0] for name, path in builtin_recipes().items()}
-    terminal.table(["Recipe", "What it is"], ([name, line.lstrip("# ")] for name, line in first_lines.items()), text_columns=2)
+    terminal.table(
+        ["Recipe", "What it is"], ([name, line.lstrip("# ")] for name, line in first_lines.items()), text_columns=2
+    )

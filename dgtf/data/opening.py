@@ -32,7 +32,9 @@ def _obtain(dataset: str) -> Path:
 
         return quickstart_folder()
     if dataset not in BENCHMARKS:
-        raise InputError("This recipe brings no data. Pass --data PATH: a folder of <domain>/<class>/<image>, or a manifest.")
+        raise InputError(
+            "This recipe brings no data. Pass --data PATH: a folder of <domain>/<class>/<image>, or a manifest."
+        )
     return download(BENCHMARKS[dataset])
 
 
@@ -62,7 +64,9 @@ def _read_folder(folder: Path, dataset: str) -> Index:
     # The benchmark may lie one level down: in another tool's data folder, or in its archive's wrapper.
     children = {fold(child.name): child for child in subfolders(folder)}
     wanted = [BENCHMARKS[dataset]] if dataset in BENCHMARKS else []
-    wrappers = [name for benchmark in (BENCHMARKS.values() if len(children) == 1 else wanted) for name in benchmark.folders]
+    wrappers = [
+        name for benchmark in (BENCHMARKS.values() if len(children) == 1 else wanted) for name in benchmark.folders
+    ]
     for name in [*wrappers, *(["images"] if len(children) == 1 else [])]:
         if fold(name) in children:
             return _read_folder(children[fold(name)], dataset)

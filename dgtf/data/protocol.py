@@ -107,7 +107,7 @@ def _with_one_spelling(sources: Index) -> Index:
 
 
 def _given_sides(sources: Index) -> np.ndarray:
-    """"train", "val" or "unused" where the data decides, and "" where it leaves that to dgtf."""
+    """ "train", "val" or "unused" where the data decides, and "" where it leaves that to dgtf."""
     sides = sources.splits.copy()
     for domain in sources.domain_names:
         own = sources.domains == domain

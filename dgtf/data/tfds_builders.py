@@ -53,7 +53,9 @@ class _Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         return {domain: self._generate_examples(index[index.domains == domain]) for domain in index.domain_names}
 
     def _generate_examples(self, rows: Index) -> Iterator[tuple[str, dict[str, Any]]]:
-        for key, path, label, domain, split in zip(rows.paths, rows.files, rows.labels, rows.domains, rows.splits, strict=True):
+        for key, path, label, domain, split in zip(
+            rows.paths, rows.files, rows.labels, rows.domains, rows.splits, strict=True
+        ):
             try:
                 yield key, {"image": io.BytesIO(servable_bytes(path)), "label": label, "domain": domain, "split": split}
             except UnreadableImage as error:

@@ -90,7 +90,9 @@ class Publisher:
         with files.scratch(folder) as staged:
             staged.mkdir()
             model = staged / "classifier.tflite"
-            write_tflite(self.classifier, model, quantize, self._pixels(_spread(train) if quantize == "int8" else train[:0]))
+            write_tflite(
+                self.classifier, model, quantize, self._pixels(_spread(train) if quantize == "int8" else train[:0])
+            )
             files.write_json(model.with_suffix(".json"), self._description(quantize))
             checked = self._check(LiteModel(model), model, quantize)
             self._describe(staged, f"TFLite, {quantize or 'float32'}", checked, quantize)
@@ -140,7 +142,9 @@ class Publisher:
 
     def _describe(self, folder: Path, kind: str, checked: Export, quantize: str | None = None) -> None:
         files.write_json(folder / "classifier.json", self._description(quantize))
-        files.write_text(folder / "labels.txt", "".join(" ".join(name.splitlines()) + "\n" for name in self.classifier.class_names))
+        files.write_text(
+            folder / "labels.txt", "".join(" ".join(name.splitlines()) + "\n" for name in self.classifier.class_names)
+        )
         files.write_text(folder / "MODEL_CARD.md", model_card(self.result, self.recipe, kind, asdict(checked)))
 
 

@@ -77,7 +77,9 @@ class SavedModel:
             self._loaded = tf.saved_model.load(str(folder))
             names = self._loaded.signatures["class_names"](rows=tf.constant([0]))["class_names"]
         except (KeyError, OSError, ValueError, tf.errors.OpError) as error:
-            raise InputError(f"{folder} is not a whole SavedModel from `dgtf export` ({type(error).__name__}).") from error
+            raise InputError(
+                f"{folder} is not a whole SavedModel from `dgtf export` ({type(error).__name__})."
+            ) from error
         self.class_names = [name.decode() for name in names.numpy()[0]]
 
     def read(self, path: Path) -> bytes:

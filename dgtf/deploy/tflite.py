@@ -17,7 +17,9 @@ def write_tflite(classifier: Classifier, path: Path, quantize: str | None, calib
     archive = keras.export.ExportArchive()
     archive.track(classifier)
     signature = [tf.TensorSpec([1, *classifier.image_size, 3], tf.float32, "images")]
-    archive.add_endpoint("serving_default", lambda images: {"probabilities": classifier.probabilities(images)}, signature)
+    archive.add_endpoint(
+        "serving_default", lambda images: {"probabilities": classifier.probabilities(images)}, signature
+    )
     with tempfile.TemporaryDirectory() as folder, hushed():
         archive.write_out(folder, verbose=False)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
@@ -32,7 +34,9 @@ def write_tflite(classifier: Classifier, path: Path, quantize: str | None, calib
         try:
             model = converter.convert()
         except Exception as error:  # The converter's own error class is private.
-            raise RunError(f"TFLite cannot express this classifier in built-in operators: {str(error)[:300]}") from error
+            raise RunError(
+                f"TFLite cannot express this classifier in built-in operators: {str(error)[:300]}"
+            ) from error
     path.write_bytes(model)
 
 

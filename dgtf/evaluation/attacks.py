@@ -25,6 +25,8 @@ def fgsm_success(classifier: Classifier, images: np.ndarray, labels: np.ndarray,
         return tf.stack([tf.argmax(each, axis=1) == labels for each in (logits, *attacked)], axis=1)
 
     starts = range(0, len(images), _BATCH)
-    batches = ((tf.cast(images[at : at + _BATCH], tf.float32), tf.cast(labels[at : at + _BATCH], tf.int64)) for at in starts)
+    batches = (
+        (tf.cast(images[at : at + _BATCH], tf.float32), tf.cast(labels[at : at + _BATCH], tf.int64)) for at in starts
+    )
     correct = np.concatenate([are_correct(*batch) for batch in batches])
     return (~correct[correct[:, 0], 1:]).sum(axis=0) / max(correct[:, 0].sum(), 1)

@@ -35,7 +35,9 @@ def score(labels: np.ndarray, probabilities: np.ndarray, classes: Sequence[str])
 def score_by_domain(
     labels: np.ndarray, probabilities: np.ndarray, domains: np.ndarray, classes: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
-    return {name: score(labels[domains == name], probabilities[domains == name], classes) for name in sorted(set(domains))}
+    return {
+        name: score(labels[domains == name], probabilities[domains == name], classes) for name in sorted(set(domains))
+    }
 
 
 def report_unknown_classes(labels: np.ndarray, names: np.ndarray) -> dict[str, int]:

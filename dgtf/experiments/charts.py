@@ -56,7 +56,10 @@ def scatter(panels: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Image.Image:
         for plot, (title, (points, names)) in zip(axes, panels.items(), strict=True):
             distinct = sorted(set(names))
             colours = matplotlib.colormaps["tab10" if len(distinct) <= 10 else "tab20"]
-            drawn = [plot.scatter(*points[names == name].T, s=7, color=colours(n % colours.N)) for n, name in enumerate(distinct)]
+            drawn = [
+                plot.scatter(*points[names == name].T, s=7, color=colours(n % colours.N))
+                for n, name in enumerate(distinct)
+            ]
             plot.set(title=title, xticks=[], yticks=[])
             if len(distinct) <= colours.N:
                 plot.legend(drawn, distinct, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7)

@@ -120,7 +120,9 @@ class Figures:
             return None
         images, labels, _ = self._sample
         styles = np.random.default_rng(0).permutation(images)
-        swapped = np.concatenate([self._vdn.swap_styles(images[at : at + 32], styles[at : at + 32]) for at in range(0, len(images), 32)])
+        swapped = np.concatenate(
+            [self._vdn.swap_styles(images[at : at + 32], styles[at : at + 32]) for at in range(0, len(images), 32)]
+        )
         before, after = (
             self._apply(self._classifier.probabilities, each)[np.arange(len(labels)), labels]
             for each in (images, swapped.round().astype(np.uint8))

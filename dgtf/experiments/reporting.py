@@ -43,7 +43,11 @@ _RUN_FIGURES = {
 def report(path: str | Path, *, out: str | Path | None = None, data: str | Path | None = None) -> Path:
     """Writes the page for a run folder or a sweep folder, by default as `report.html` inside it."""
     path = Path(path)
-    page = _sweep_page(Summary(Sweep.open(path)), data) if (path / "sweep.json").exists() else _run_page(Run.finished(path), data)
+    page = (
+        _sweep_page(Summary(Sweep.open(path)), data)
+        if (path / "sweep.json").exists()
+        else _run_page(Run.finished(path), data)
+    )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -61,7 +65,10 @@ def _run_page(run: Run, data: str | Path | None) -> dict[str, Any]:
     else:
         answer += f", and {percent(result[f'target_{metric}'])} on the unseen domain {result['target']}."
     names = ("accuracy", "balanced_accuracy", "calibration_error")
-    rows = [[name, own["role"], own["images"], *(percent(own[key]) for key in names)] for name, own in result["domains"].items()]
+    rows = [
+        [name, own["role"], own["images"], *(percent(own[key]) for key in names)]
+        for name, own in result["domains"].items()
+    ]
     notes = [f"One run, with seed {result['seed']}: {result['steps']} steps of {result['batch_size']} images."]
     if result["target_seen_in_tuning"]:
         notes.append("Tuning saw the target domain, so its score is optimistic.")
@@ -124,7 +131,9 @@ def _draw(drawings: Mapping[str, Drawing]) -> list[dict[str, Any]]:
             try:
                 if picture := draw():
                     picture.save(buffer := io.BytesIO(), "PNG")
-                    sections.append({"title": title, "caption": caption, "png": base64.b64encode(buffer.getvalue()).decode()})
+                    sections.append(
+                        {"title": title, "caption": caption, "png": base64.b64encode(buffer.getvalue()).decode()}
+                    )
             except InputError as error:
                 problems.add(str(error))
             advance(1)

@@ -63,7 +63,11 @@ class Summary:
 
     def scores(self, recipe: str, target: str) -> dict[int, float]:
         """By seed, in points."""
-        own = {c.seed: r[f"target_{self.metric}"] for c, r in self.results.items() if (c.recipe, c.target) == (recipe, target)}
+        own = {
+            c.seed: r[f"target_{self.metric}"]
+            for c, r in self.results.items()
+            if (c.recipe, c.target) == (recipe, target)
+        }
         return {seed: 100 * value for seed, value in own.items() if value is not None}
 
     def averages(self, recipe: str) -> dict[int, float]:
@@ -80,7 +84,10 @@ class Summary:
         """The header, then a row for each recipe."""
         rows = [["Recipe", *self.targets, "Average", f"Against {self.baseline} [95% interval]"]]
         for recipe in self.recipes:
-            cells = [f"{Estimate(list(self.scores(recipe, t).values()))}{'†' * self._was_tuned_on(recipe, t)}" for t in self.targets]
+            cells = [
+                f"{Estimate(list(self.scores(recipe, t).values()))}{'†' * self._was_tuned_on(recipe, t)}"
+                for t in self.targets
+            ]
             gain = "" if recipe == self.baseline else self.difference(recipe, self.baseline).as_difference()
             rows.append([recipe, *cells, str(Estimate(list(self.averages(recipe).values()))), gain])
         return rows
@@ -93,7 +100,16 @@ class Summary:
             notes.append("† Tuning saw this domain, so the score is optimistic.")
         if missing := len(self.sweep.cells) - len(self.results):
             notes.append(f"{missing} of {len(self.sweep.cells)} runs have failed or are unfinished.")
-        if len({result["steps"] * result["batch_size"] for c, result in self.results.items() if c.target == self.targets[0]}) > 1:
+        if (
+            len(
+                {
+                    result["steps"] * result["batch_size"]
+                    for c, result in self.results.items()
+                    if c.target == self.targets[0]
+                }
+            )
+            > 1
+        ):
             notes.append("The recipes trained on different numbers of images.")
         return notes
 
@@ -102,14 +118,18 @@ class Summary:
         means = {recipe: statistics.fmean(own.values()) for recipe in self.recipes if (own := self.averages(recipe))}
         if self.baseline not in means:
             return f"No answer yet: {self.baseline} has not finished all targets with any seed.", None
-        rivals = [recipe for recipe in means if recipe != self.baseline and self.difference(recipe, self.baseline).values]
+        rivals = [
+            recipe for recipe in means if recipe != self.baseline and self.difference(recipe, self.baseline).values
+        ]
         if not rivals:
             return f"{self.baseline} averages {means[self.baseline]:.1f}% on unseen domains.", self.baseline
         gains = {recipe: self.difference(recipe, self.baseline) for recipe in rivals}
         clear = [recipe for recipe, gain in gains.items() if gain.interval and gain.interval[0] > 0]
         best = max(clear or rivals, key=lambda recipe: gains[recipe].mean)
         gain = gains[best]
-        amount = f"{abs(gain.mean):.1f} points {'above' if gain.mean >= 0 else 'below'} {self.baseline} on unseen domains"
+        amount = (
+            f"{abs(gain.mean):.1f} points {'above' if gain.mean >= 0 else 'below'} {self.baseline} on unseen domains"
+        )
         if not gain.interval:
             return f"No clear difference: {best} is {amount}, but one seed cannot tell that from chance.", self.baseline
         amount += " (95% interval {:+.1f} to {:+.1f})".format(*gain.interval)
@@ -125,15 +145,29 @@ class Summary:
         with files.spreadsheet(folder / "results.csv") as write:
             write(["recipe", "target", "seed", "finished", *_COLUMNS])
             for cell in self.sweep.cells:
-                write([cell.recipe, cell.target, cell.seed, cell in self.results, *map(self.results.get(cell, {}).get, _COLUMNS)])
+                write(
+                    [
+                        cell.recipe,
+                        cell.target,
+                        cell.seed,
+                        cell in self.results,
+                        *map(self.results.get(cell, {}).get, _COLUMNS),
+                    ]
+                )
         with files.spreadsheet(folder / "table.csv") as write:
             for row in (header, *rows):
                 write(row)
         lines = [" | ".join(map(markdown, row)) for row in (header, ["---"] * len(header), *rows)]
-        files.write_text(folder / "table.md", "".join(f"| {line} |\n" for line in lines) + "\n" + " ".join(self.notes()) + "\n")
+        files.write_text(
+            folder / "table.md", "".join(f"| {line} |\n" for line in lines) + "\n" + " ".join(self.notes()) + "\n"
+        )
         head, *body = (" & ".join(map(latex, row)) + r" \\" for row in (header, *rows))
         opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
-        files.write_text(folder / "table.tex", "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"]))
+        files.write_text(
+            folder / "table.tex", "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"])
+        )
 
     def _was_tuned_on(self, recipe: str, target: str) -> bool:
-        return any(r["target_seen_in_tuning"] for c, r in self.results.items() if (c.recipe, c.target) == (recipe, target))
+        return any(
+            r["target_seen_in_tuning"] for c, r in self.results.items() if (c.recipe, c.target) == (recipe, target)
+        )

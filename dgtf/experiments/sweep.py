@@ -59,7 +59,9 @@ def vary(recipe: Recipe, variants: str) -> list[Recipe]:
     tables = read_table(path)
     if not tables or not all(isinstance(table, dict) for table in tables.values()):
         raise InputError(f"{path} must hold only tables: one for each variant, with the keys that it changes.")
-    return [load_recipe(recipe, {**dict(flatten(table)), "name": f"{recipe.name}+{name}"}) for name, table in tables.items()]
+    return [
+        load_recipe(recipe, {**dict(flatten(table)), "name": f"{recipe.name}+{name}"}) for name, table in tables.items()
+    ]
 
 
 def plan_sweep(

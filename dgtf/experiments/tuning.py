@@ -60,7 +60,9 @@ def tune(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) ->
             "Add --set tune.objective=validation."
         )
     recipe.method.check_domains(len(sources))
-    sealed = load_recipe(recipe, {"data.target": NO_TARGET, "data.exclude": [*recipe.data.exclude, *filter(None, [target])]})
+    sealed = load_recipe(
+        recipe, {"data.target": NO_TARGET, "data.exclude": [*recipe.data.exclude, *filter(None, [target])]}
+    )
     if not (out / "search.toml").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
         raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
     pin_recipe(out / "search.toml", sealed, has_results=any(out.glob("oracle/trial_*")))
@@ -104,13 +106,19 @@ class _Tuner(keras_tuner.Tuner):
         except InputError as error:
             raise keras_tuner.errors.FatalError(f"tune.space allows values that do not go together. {error}") from None
         train = recipe.train
-        length = {"train.steps": max(1, round(share * train.steps))} if train.steps else {"train.epochs": share * train.epochs}
+        length = (
+            {"train.steps": max(1, round(share * train.steps))}
+            if train.steps
+            else {"train.epochs": share * train.epochs}
+        )
         folder = self.out / "trials" / trial.trial_id
         files.write_text(folder / "recipe.toml", load_recipe(recipe, length).to_toml())
         scores = []
         for number, fold in enumerate(self.folds):
             run = Run(folder / f"fold{number}")
-            status = 0 if run.is_finished else launch(folder / "recipe.toml", run.path, [f"--target={fold}"], self.imports)
+            status = (
+                0 if run.is_finished else launch(folder / "recipe.toml", run.path, [f"--target={fold}"], self.imports)
+            )
             if status == _BAD_INPUT:
                 raise keras_tuner.errors.FatalError(f"Trial {trial.trial_id} could not start, for the reason above.")
             if status:
@@ -146,7 +154,9 @@ def _oracle(recipe: Recipe, space: dict[str, Range], trials: int) -> Any:
         return oracle
     if recipe.tune.algorithm == "random":
         return keras_tuner.oracles.RandomSearchOracle(max_trials=trials, **options)
-    return keras_tuner.oracles.BayesianOptimizationOracle(max_trials=trials, num_initial_points=len(space) + 2, **options)
+    return keras_tuner.oracles.BayesianOptimizationOracle(
+        max_trials=trials, num_initial_points=len(space) + 2, **options
+    )
 
 
 def _values(hyperparameters: Any, space: dict[str, Range]) -> dict[str, Any]:

@@ -16,7 +16,9 @@ class CutMix(Method):
     def compute_losses(self, batch: Batch) -> Losses:
         batch = batch.with_images(self.perturbed(batch.images))
         others = batch.take(self.noise.partners(batch.images))
-        area = self.noise.beta(self.settings.alpha) * tf.cast(self.noise.uniform() < self.settings.probability, "float32")
+        area = self.noise.beta(self.settings.alpha) * tf.cast(
+            self.noise.uniform() < self.settings.probability, "float32"
+        )
         pasted = random_boxes(self.noise, batch.images, tf.sqrt(area))
         share = tf.reduce_mean(tf.cast(pasted, self.dtype), axis=[1, 2, 3])
         logits = self.classifier(tf.where(pasted, others.images, batch.images), training=True)

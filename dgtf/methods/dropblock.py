@@ -4,9 +4,9 @@ import keras
 import tensorflow as tf
 
 from dgtf.augment.occlusion import drop_blocks
-from dgtf.methods.checks import feature_maps
 from dgtf.methods.base import Losses, Method
 from dgtf.methods.batch import Batch
+from dgtf.methods.checks import feature_maps
 from dgtf.settings.methods import DropBlockSettings
 
 

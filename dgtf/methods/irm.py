@@ -26,7 +26,8 @@ class IRM(Method):
         members = tf.one_hot(batch.domains, self.num_domains, dtype=self.dtype)
         odd = members * (tf.cumsum(members) % 2)
         first, second = (
-            tf.math.divide_no_nan(tf.reduce_sum(half * slopes, 0), tf.reduce_sum(half, 0)) for half in (odd, members - odd)
+            tf.math.divide_no_nan(tf.reduce_sum(half * slopes, 0), tf.reduce_sum(half, 0))
+            for half in (odd, members - odd)
         )
         penalty = tf.reduce_sum(first * second) / tf.reduce_sum(tf.reduce_max(members, 0))
         weight = 1 + self.ramp(self.settings.weight_from, self.settings.weight_from) * (self.settings.weight - 1)

@@ -42,7 +42,9 @@ def generator(size: tuple[int, int], content_shape: tuple[int, ...], style_size:
 
 
 def image_critic(size: tuple[int, int], num_domains: int, width: int) -> keras.Model:
+    """Gives the whole image one score: a domain need not show in every patch, such as a blank one."""
     images, x = image_input(size)
     for factor in (1, 2, 4):
         x = LeakyReLU()(conv(x, factor * width, 4, stride=2))
-    return keras.Model(images, conv(x, num_domains, 1), name="image_critic")
+    pooled = layers.GlobalAveragePooling2D(keepdims=True)(x)
+    return keras.Model(images, conv(pooled, num_domains, 1), name="image_critic")

@@ -61,7 +61,8 @@ class LeakyReLU(_Stateless):
     """With slope 0.2. After a convolution, Keras's own makes TensorFlow's graph optimizer give up."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return 0.2 * x + 0.8 * tf.nn.relu(x)
+        leak = 0.2 * x
+        return leak + 4 * tf.nn.relu(leak)
 
 
 class AdaIN(_Stateless):

@@ -101,7 +101,9 @@ def _extend(parent: Table, child: Table) -> Table:
     if method != parent.get("method"):
         parent["method"] = method
         names = [_get(each, *keys, "name") for each in (method, child.get("method")) for keys in ((), ("base",))]
-        roles = {role for name in METHOD_SETTINGS if name in names for role in METHOD_SETTINGS[name]().optimizer_roles()}
+        roles = {
+            role for name in METHOD_SETTINGS if name in names for role in METHOD_SETTINGS[name]().optimizer_roles()
+        }
         if isinstance(auxiliary := _get(parent, "train", "auxiliary"), dict):
             parent["train"]["auxiliary"] = {role: table for role, table in auxiliary.items() if role in roles}
     if _get(child, "model", "backbone") not in (None, _get(parent, "model", "backbone")):

@@ -24,14 +24,14 @@ class MixStyleSettings(MethodSettings):
     probability: Fraction = 0.5
     alpha: Positive = 0.1
 
-    search_space: ClassVar = {'probability': {'min': 0.2, 'max': 0.9}, 'alpha': {'min': 0.05, 'max': 1.0, 'log': True}}
+    search_space: ClassVar = {"probability": {"min": 0.2, "max": 0.9}, "alpha": {"min": 0.05, "max": 1.0, "log": True}}
 
 
 class CutoutSettings(MethodSettings):
     name: str = "cutout"
     side: Fraction = 0.5
 
-    search_space: ClassVar = {'side': {'min': 0.2, 'max': 0.7}}
+    search_space: ClassVar = {"side": {"min": 0.2, "max": 0.7}}
 
 
 class CutMixSettings(MethodSettings):
@@ -39,7 +39,7 @@ class CutMixSettings(MethodSettings):
     alpha: Positive = 1.0
     probability: Fraction = 0.5
 
-    search_space: ClassVar = {'probability': {'min': 0.1, 'max': 1.0}}
+    search_space: ClassVar = {"probability": {"min": 0.1, "max": 1.0}}
 
 
 class DropBlockSettings(MethodSettings):
@@ -48,7 +48,7 @@ class DropBlockSettings(MethodSettings):
     rate: Annotated[float, Field(ge=0, lt=1)] = 0.1
     block_size: Count = 3
 
-    search_space: ClassVar = {'rate': {'min': 0.02, 'max': 0.3}}
+    search_space: ClassVar = {"rate": {"min": 0.02, "max": 0.3}}
 
 
 class MLDGSettings(MethodSettings):
@@ -56,7 +56,10 @@ class MLDGSettings(MethodSettings):
     weight: Weight = 1.0
     inner_rate: Positive = 0.01
 
-    search_space: ClassVar = {'weight': {'min': 0.1, 'max': 10.0, 'log': True}, 'inner_rate': {'min': 0.001, 'max': 0.1, 'log': True}}
+    search_space: ClassVar = {
+        "weight": {"min": 0.1, "max": 10.0, "log": True},
+        "inner_rate": {"min": 0.001, "max": 0.1, "log": True},
+    }
     min_domains: ClassVar[int] = 2
 
 
@@ -65,7 +68,10 @@ class IRMSettings(MethodSettings):
     weight: Weight = 1.0
     weight_from: Fraction = 0.0  # Until this share of training, the penalty's weight is 1.
 
-    search_space: ClassVar = {'weight': {'min': 0.1, 'max': 1000.0, 'log': True}, 'weight_from': {'min': 0.0, 'max': 0.8}}
+    search_space: ClassVar = {
+        "weight": {"min": 0.1, "max": 1000.0, "log": True},
+        "weight_from": {"min": 0.0, "max": 0.8},
+    }
     min_domains: ClassVar[int] = 2
 
 
@@ -73,7 +79,7 @@ class CORALSettings(MethodSettings):
     name: str = "coral"
     weight: Weight = 1.0
 
-    search_space: ClassVar = {'weight': {'min': 0.1, 'max': 10.0, 'log': True}}
+    search_space: ClassVar = {"weight": {"min": 0.1, "max": 10.0, "log": True}}
     min_domains: ClassVar[int] = 2
 
 
@@ -104,7 +110,11 @@ class VDNSettings(MethodSettings):
     generator_width: Annotated[int, Field(ge=0)] = 0  # 0: the content's channels plus `style_size`.
     critic_width: Count = 64
 
-    search_space: ClassVar = {'rec_weight': {'min': 0.2, 'max': 5.0, 'log': True}, 'gan_weight': {'min': 0.05, 'max': 2.0, 'log': True}, 'swap_weight': {'min': 0.2, 'max': 1.0}}
+    search_space: ClassVar = {
+        "rec_weight": {"min": 0.2, "max": 5.0, "log": True},
+        "gan_weight": {"min": 0.05, "max": 2.0, "log": True},
+        "swap_weight": {"min": 0.2, "max": 1.0},
+    }
     min_domains: ClassVar[int] = 2
     why_domains: ClassVar[str] = "it learns by moving one domain's style onto another's images"
 
@@ -131,7 +141,11 @@ class AugLearnSettings(MethodSettings):
     neumann_terms: Count = 2
     neumann_step: Positive = 0.01
 
-    search_space: ClassVar = {'augmented_share': {'min': 0.2, 'max': 0.8}, 'inner_steps': {'min': 2, 'max': 10}, 'neumann_step': {'min': 0.001, 'max': 0.05, 'log': True}}
+    search_space: ClassVar = {
+        "augmented_share": {"min": 0.2, "max": 0.8},
+        "inner_steps": {"min": 2, "max": 10},
+        "neumann_step": {"min": 0.001, "max": 0.05, "log": True},
+    }
     min_domains: ClassVar[int] = 2
     why_domains: ClassVar[str] = "each episode holds one out as a pseudo target and trains on the others"
 
@@ -146,6 +160,5 @@ class AugLearnSettings(MethodSettings):
 
 
 METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
-    settings.model_fields["name"].default: settings
-    for settings in MethodSettings.__subclasses__()
+    settings.model_fields["name"].default: settings for settings in MethodSettings.__subclasses__()
 }

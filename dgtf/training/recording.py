@@ -70,19 +70,26 @@ class Recorder:
         logits = Logits(classifier)
         validation_logits = logits(trainer.validation, "Validating")
         classifier.temperature = fit_temperature(trainer.validation.labels, validation_logits)
-        for model, path in {classifier: run.classifier_file, **({saved: run.method_file} if has_networks else {})}.items():
+        for model, path in {
+            classifier: run.classifier_file,
+            **({saved: run.method_file} if has_networks else {}),
+        }.items():
             with files.atomic(path) as partial:
                 model.save(partial)
 
         result = self._describe(classifier)
         self._add_scores(result, "val", trainer.validation, validation_logits)
         data = trainer.recipe.data
-        tested = Examples.load(trainer.train.index[:0] if target is None else target, trainer.classes, data.image_size, data.resize)
+        tested = Examples.load(
+            trainer.train.index[:0] if target is None else target, trainer.classes, data.image_size, data.resize
+        )
         self._add_scores(result, "target", tested, logits(tested, "Testing"))
         files.write_json(run.split_file, {**self.split, "target": _rows(tested)}, indent=None)
 
         files.remove(run.path / "savedmodel")
-        Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index).savedmodel(run.path / "savedmodel")
+        Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index).savedmodel(
+            run.path / "savedmodel"
+        )
         files.write_json(run.result_file, result)
 
     def _describe(self, classifier: Classifier) -> dict[str, Any]:
@@ -151,7 +158,9 @@ class Recorder:
         differences = {
             "added": now.keys() - before.keys(),
             "removed": before.keys() - now.keys(),
-            "changed, relabelled or in another split": {path for path in now.keys() & before.keys() if now[path] != before[path]},
+            "changed, relabelled or in another split": {
+                path for path in now.keys() & before.keys() if now[path] != before[path]
+            },
         }
         if listing := "".join(f"\n  {kind}: {abridge(sorted(paths))}" for kind, paths in differences.items() if paths):
             raise InputError(
@@ -162,4 +171,7 @@ class Recorder:
 
 def _rows(examples: Examples) -> list[list]:
     index = examples.index
-    return [list(row) for row in zip(index.paths, index.labels, index.domains, examples.images.checksums.tolist(), strict=True)]
+    return [
+        list(row)
+        for row in zip(index.paths, index.labels, index.domains, examples.images.checksums.tolist(), strict=True)
+    ]

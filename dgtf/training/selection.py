@@ -75,7 +75,9 @@ SELECTIONS = {"last": Selection, "best": Best, "average": Average}
 def recompute_batch_norm(classifier: Classifier, batches: Iterable[np.ndarray]) -> None:
     """Sets the moving statistics to their plain mean over `batches`: averaged weights have none of their own."""
     norms = [layer for layer in classifier._flatten_layers() if isinstance(layer, keras.layers.BatchNormalization)]
-    moving = [(each, norm.momentum) for norm in norms if norm.trainable for each in (norm.moving_mean, norm.moving_variance)]
+    moving = [
+        (each, norm.momentum) for norm in norms if norm.trainable for each in (norm.moving_mean, norm.moving_variance)
+    ]
     if not moving:
         return
 

@@ -3,7 +3,7 @@ import hashlib
 import http.server
 import io
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pyarrow
 import pyarrow.parquet
@@ -20,7 +20,9 @@ from tests.helpers import serving, write_image
 def hub(tmp_path, monkeypatch):
     """A loopback stand-in for the hub, with a two-row PACS."""
     image, buffer = encode(np.zeros((4, 4, 3), np.uint8)), io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.table({"image": [image] * 2, "domain": ["a", "b"], "label": ["x", "y"]}), buffer)
+    pyarrow.parquet.write_table(
+        pyarrow.table({"image": [image] * 2, "domain": ["a", "b"], "label": ["x", "y"]}), buffer
+    )
     pacs = BENCHMARKS["pacs"]
     pinned = dataclasses.replace(pacs.download, sha256=hashlib.sha256(buffer.getvalue()).hexdigest())
 
@@ -28,8 +30,14 @@ def hub(tmp_path, monkeypatch):
         content, downloads = buffer.getvalue(), 0
 
         def do_HEAD(self):
-            self.send_response(200 if self.path == f"/datasets/flwrlabs/pacs/resolve/{pinned.revision}/{pinned.name}" else 404)
-            for key, value in {"X-Repo-Commit": pinned.revision, "ETag": "tag", "Content-Length": len(self.content)}.items():
+            self.send_response(
+                200 if self.path == f"/datasets/flwrlabs/pacs/resolve/{pinned.revision}/{pinned.name}" else 404
+            )
+            for key, value in {
+                "X-Repo-Commit": pinned.revision,
+                "ETag": "tag",
+                "Content-Length": len(self.content),
+            }.items():
                 self.send_header(key, value)
             self.end_headers()
 
@@ -77,14 +85,20 @@ def test_tfds_serves_a_benchmark_and_dgtf_reads_it_back(tmp_path, monkeypatch):
     names, domains = list("gfedcba"), BENCHMARKS["pacs"].domains
     for domain in domains:
         for number, name in enumerate(names):
-            write_image(tmp_path / "downloads/manual/pacs" / domain / name / "1.bmp", np.full((5, 6, 3), number, np.uint8))
+            write_image(
+                tmp_path / "downloads/manual/pacs" / domain / name / "1.bmp", np.full((5, 6, 3), number, np.uint8)
+            )
     offline = {"download_config": tfds.download.DownloadConfig(try_download_gcs=False)}
-    sketches, info = tfds.load("dgtf_pacs", split="sketch", with_info=True, try_gcs=False, download_and_prepare_kwargs=offline)
+    sketches, info = tfds.load(
+        "dgtf_pacs", split="sketch", with_info=True, try_gcs=False, download_and_prepare_kwargs=offline
+    )
     found = {info.features["label"].int2str(row["label"]): row["image"][0, 0, 0] for row in tfds.as_numpy(sketches)}
     assert found == {name: number for number, name in enumerate(names)}
 
     index = open_data("tfds:dgtf_pacs")
-    assert sorted(zip(index.domains, index.labels, strict=True)) == [(d, name) for d in domains for name in sorted(names)]
+    assert sorted(zip(index.domains, index.labels, strict=True)) == [
+        (d, name) for d in domains for name in sorted(names)
+    ]
     assert open_data("tfds:dgtf_pacs,dgtf_pacs:1.0.0").domain_names == ["dgtf_pacs", "dgtf_pacs:1.0.0"]
     with pytest.raises(dgtf.InputError, match="no feature 'site'"):
         open_data("tfds:dgtf_pacs#site")

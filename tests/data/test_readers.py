@@ -88,7 +88,13 @@ def test_an_ambiguous_manifest_is_refused_with_the_cause(tmp_path, content, mess
 
 
 def test_lists_survive_dead_prefixes_other_spellings_and_their_own_numbering(tmp_path):
-    tree(tmp_path, "Real World/Drill/1.jpg", "Real World/Exit_Sign/a b.jpg", "sketch/Drill/1.jpg", "sketch/Exit_Sign/1.jpg")
+    tree(
+        tmp_path,
+        "Real World/Drill/1.jpg",
+        "Real World/Exit_Sign/a b.jpg",
+        "sketch/Drill/1.jpg",
+        "sketch/Exit_Sign/1.jpg",
+    )
     lines = "/data/old/images/Real_World/Exit_Sign/a b.jpg 0\r\n\r\n/data/old/images/Real_World/Drill/1.jpg 7\r\n"
     (tmp_path / "office_Real_World.txt").write_text(lines)
     (tmp_path / "mini_Sketch_train.txt").write_text("data/net/sketch/Drill/1.jpg 1\ndata/net/sketch/Exit_Sign/1.jpg 2")
@@ -107,7 +113,9 @@ def test_lists_without_class_folders_use_their_numbers_and_their_names(tmp_path)
 
 def test_parquet_takes_hugging_faces_class_names(tmp_path):
     pixels = np.full((4, 4, 3), 9, np.uint8)
-    table = pyarrow.table({"image": [{"bytes": encode(pixels), "path": None}] * 2, "domain": ["a", "b"], "label": [1, 0]})
+    table = pyarrow.table(
+        {"image": [{"bytes": encode(pixels), "path": None}] * 2, "domain": ["a", "b"], "label": [1, 0]}
+    )
     metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": ["dog", "cat"]}}}})}
     pyarrow.parquet.write_table(table.replace_schema_metadata(metadata), tmp_path / "set.parquet")
     assert rows(tmp_path) == rows(tmp_path / "set.parquet") == [("a", "cat", ""), ("b", "dog", "")]
@@ -150,8 +158,11 @@ def test_digits_dg_tests_on_the_targets_train_and_val(tmp_path):
 
 @pytest.mark.parametrize(
     "layout",
-    ["OfficeHomeDataset_10072016/{}|Art,Clipart,Product,Real World", "office_home/{}|Art,Clipart,Product,RealWorld",
-     "office_home_dg/{}/train|art,clipart,product,real_world"],
+    [
+        "OfficeHomeDataset_10072016/{}|Art,Clipart,Product,Real World",
+        "office_home/{}|Art,Clipart,Product,RealWorld",
+        "office_home_dg/{}/train|art,clipart,product,real_world",
+    ],
 )
 def test_office_home_has_one_set_of_domain_names(tmp_path, layout):
     pattern, names = layout.split("|")
@@ -175,7 +186,10 @@ def test_camelyon17_validates_on_a_hospital_that_is_neither_source_nor_target(tm
     for center in range(5):
         for x, (tumor, split) in enumerate([(0, 0), (1, 0), (1, 1)]):
             lines.append(f"0,00{center},4,{x},9,{tumor},0,{center},{split}")
-            tree(tmp_path, f"camelyon17_v1.0/patches/patient_00{center}_node_4/patch_patient_00{center}_node_4_x_{x}_y_9.png")
+            tree(
+                tmp_path,
+                f"camelyon17_v1.0/patches/patient_00{center}_node_4/patch_patient_00{center}_node_4_x_{x}_y_9.png",
+            )
     (tmp_path / "camelyon17_v1.0/metadata.csv").write_text("\n".join(lines))
     assert len(rows(tmp_path)) == 15
     assert sides(tmp_path, "camelyon17_erm") == [

@@ -143,7 +143,7 @@ def test_a_layer_without_a_second_derivative_is_refused_by_name(layer):
 
 
 def test_ordinary_layers_are_accepted():
-    ordinary = [layers.UpSampling2D(), layers.MaxPooling2D(), layers.AveragePooling2D(), layers.LayerNormalization()]
+    ordinary = [layers.UpSampling2D(), layers.MaxPooling2D(), layers.AveragePooling2D(2), layers.LayerNormalization()]
     ordinary += [layers.Activation("gelu"), layers.LeakyReLU(), layers.Dropout(0.1), layers.DepthwiseConv2D(2)]
     method = dgtf.AugLearn(with_layer(keras.Sequential(ordinary)), num_domains=3)
     method.compile()

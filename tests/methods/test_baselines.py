@@ -21,7 +21,9 @@ def losses_of(method, batch=None):
 
 def spy_on(classifier):
     seen, through = [], classifier.through
-    classifier.through = lambda hooks, images, **options: seen.append(images.numpy()) or through(hooks, images, **options)
+    classifier.through = lambda hooks, images, **options: (
+        seen.append(images.numpy()) or through(hooks, images, **options)
+    )
     return seen
 
 

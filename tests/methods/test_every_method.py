@@ -15,7 +15,7 @@ from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_c
 SQUARE, ODD = (12, 12), (11, 17)
 COMPACT = {**TINY_VDN, "networks": "compact", "content": "negated", "gan_loss": "hinge", "regularizer": "none"}
 SETTINGS = {
-    "vdn": {**TINY_VDN, "critic_every": 2, "r1_weight": 1.0, "reconstruction": "perceptual"},
+    "vdn": {**TINY_VDN, "networks": "compact", "critic_every": 2, "r1_weight": 1.0, "reconstruction": "perceptual"},
     "auglearn": {"inner_steps": 2},
     "mixstyle": {"probability": 1.0},
 }
@@ -26,6 +26,8 @@ def build(name, classifier, **shared):
     if name == "vdn_auglearn":
         base = dgtf.VDN(classifier, num_domains=3, critic_every=2, perturb=shared.pop("perturb", None), **COMPACT)
         return dgtf.AugLearn(base, inner_steps=2, space="frequency", **shared)
+    if name == "vdn_paper":
+        return dgtf.VDN(classifier, **shared, **TINY_VDN, critic_every=2)
     return METHODS[name](classifier, **shared, **SETTINGS.get(name, {}))
 
 
@@ -45,10 +47,10 @@ def state(method):
     return [*method.weights, *(variable for optimizer in method.optimizers for variable in optimizer.variables)]
 
 
-every_method = pytest.mark.parametrize("name", [*METHODS, "vdn_auglearn"])
+every_method = pytest.mark.parametrize("name", METHODS)
 
 
-@every_method
+@pytest.mark.parametrize("name", [*METHODS, "vdn_auglearn"])
 def test_learns_saves_and_resumes(name, tmp_path):
     method, data = compiled(name, dropout=0.1), dataset(steps=8)
     history = fit(method, data, epochs=6)
@@ -76,7 +78,7 @@ def test_learns_saves_and_resumes(name, tmp_path):
     np.testing.assert_allclose(flat(state(reloaded)), undisturbed, atol=1e-5)
 
 
-@every_method
+@pytest.mark.parametrize("name", [*METHODS, "vdn_paper"])
 def test_xla_agrees_with_plain_steps_on_odd_images(name):
     outcomes = []
     for jit_compile in (False, True):

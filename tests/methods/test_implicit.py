@@ -77,7 +77,9 @@ def test_it_matches_an_explicit_hessian_solve_with_the_real_augmenter(float64):
     assert eigenvalues[0] > 0
     exact = -slope_along(np.linalg.solve(hessian, flat(gradient(outer, weights))), hyperweights)
     step = 2 / (eigenvalues[0] + eigenvalues[-1])
-    errors = [relative_error(dgtf.hypergradient(inner, outer, weights, hyperweights, n, step), [exact]) for n in (1, 4, 25)]
+    errors = [
+        relative_error(dgtf.hypergradient(inner, outer, weights, hyperweights, n, step), [exact]) for n in (1, 4, 25)
+    ]
     assert errors == sorted(errors, reverse=True)
     assert errors[-1] < 1e-4
 

@@ -121,7 +121,9 @@ def test_a_step_is_algorithm_1():
         minimised = terms["task"] + terms["task_swapped"] + 0.3 * terms["reg"] + 0.7 * terms["rec"] + 2 * l_gan
         maximised = 0.3 * terms["reg"] + 2 * l_gan
     expected = {
-        key: 0.1 * flat(tape.gradient(maximised, weights)) if key[0] == "D" else -0.1 * flat(tape.gradient(minimised, weights))
+        key: 0.1 * flat(tape.gradient(maximised, weights))
+        if key[0] == "D"
+        else -0.1 * flat(tape.gradient(minimised, weights))
         for key, weights in parts(method).items()
     }
     before = snapshot(method)

@@ -36,7 +36,11 @@ def test_a_nested_model_is_a_place_to_cut():
 
 @pytest.mark.parametrize(
     ("activation", "cut", "message"),
-    [(None, "branch", "'branch': a skip connection"), (None, "stme", "Did you mean 'stem'"), ("softmax", "stem", "softmax")],
+    [
+        (None, "branch", "'branch': a skip connection"),
+        (None, "stme", "Did you mean 'stem'"),
+        ("softmax", "stem", "softmax"),
+    ],
 )
 def test_a_model_that_cannot_be_staged_is_refused(activation, cut, message):
     with pytest.raises(dgtf.InputError, match=message):

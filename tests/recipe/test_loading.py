@@ -19,7 +19,9 @@ def test_every_builtin_recipe_is_valid_says_how_to_run_it_and_survives_being_wri
 @pytest.mark.parametrize("family", ["digits4_", "custom_"])
 def test_a_familys_recipes_share_one_budget(family):
     recipes = [load_recipe(name) for name in builtin_recipes() if name.startswith(family)]
-    assert len({(r.train.steps, r.train.batch_size, r.train.optimizer, r.model, r.data.image_size) for r in recipes}) == 1
+    assert (
+        len({(r.train.steps, r.train.batch_size, r.train.optimizer, r.model, r.data.image_size) for r in recipes}) == 1
+    )
 
 
 def test_pacs_vdn_has_the_papers_settings():
@@ -83,7 +85,12 @@ def test_a_new_method_drops_the_old_ones_settings_unless_it_wraps_it():
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('extends = "other"', "extends itself"), ("[data", "not TOML"), ("format = 99", "Upgrade dgtf"), ("data = 3", "table")],
+    [
+        ('extends = "other"', "extends itself"),
+        ("[data", "not TOML"),
+        ("format = 99", "Upgrade dgtf"),
+        ("data = 3", "table"),
+    ],
 )
 def test_a_bad_file_is_explained(tmp_path, content, message):
     (tmp_path / "other.toml").write_text('extends = "mine"')

@@ -35,7 +35,9 @@ def _splits(folder: Path) -> list[tuple[str, Path]]:
     children = subfolders(folder)
     splits = [(SPLITS[child.name.lower()], child) for child in children if child.name.lower() in SPLITS]
     splits = [(split, child) for split, child in splits if subfolders(child)]
-    others = [child for child in children if child.name.lower() not in SPLITS and any(images_under(child))] if splits else []
+    others = (
+        [child for child in children if child.name.lower() not in SPLITS and any(images_under(child))] if splits else []
+    )
     if others and not any(map(subfolders, others)):
         raise InputError(f"{others[0]} lies beside the split '{splits[0][1].name}'. Move it into a split, or away.")
     return splits if splits and not others else [("", folder)]

@@ -6,7 +6,7 @@ So a path is matched by its tail, in any letter case, and a class is named by it
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,8 @@ from dgtf.data.index import SPLITS, Index, Row, fold
 from dgtf.data.readers.folders import subfolders
 from dgtf.data.readers.manifest import read_text
 from dgtf.errors import InputError
+
+Entry = tuple[tuple[str, ...], str, str]  # A line's folders, file name and number.
 
 _IMAGE = rf".+(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _LINE = re.compile(rf"""\s*"?({_IMAGE})"?[\s,;]+"?(-?\d+)"?\s*""", re.IGNORECASE)
@@ -37,25 +39,39 @@ def is_list(file: Path) -> bool:
 
 
 def read_lists(root: Path, lists: list[Path]) -> Index:
+    entries = {file: list(_entries(file)) for file in lists}
+    has_class_folders = _has_class_folders(entries.values())
+    listed = (row for file in lists for row in _rows(root, file, entries[file], has_class_folders))
     rows: dict[str, Row] = {}
     tested_whole = set()
-    for row in sorted((row for file in lists for row in _rows(root, file)), key=lambda row: row.split in ("test", "")):
+    for row in sorted(listed, key=lambda row: row.split in ("test", "")):
         first = rows.setdefault(row.path, row)
-        if (first.label, fold(first.domain)) != (row.label, fold(row.domain)) or {first.split, row.split} == {"train", "val"}:
+        if (first.label, fold(first.domain)) != (row.label, fold(row.domain)) or {first.split, row.split} == {
+            "train",
+            "val",
+        }:
             raise InputError(f"The lists in {lists[0].parent} disagree about {row.path}. Keep one of its lines.")
         if row.split == "test" != first.split:
             tested_whole.add(row.domain)  # As in PACS, whose test lists repeat the other two.
     return Index.from_rows(
-        root, (row._replace(split="") if row.domain in tested_whole and row.split == "test" else row for row in rows.values())
+        root,
+        (
+            row._replace(split="") if row.domain in tested_whole and row.split == "test" else row
+            for row in rows.values()
+        ),
     )
 
 
-def _rows(root: Path, file: Path) -> Iterator[Row]:
-    entries = list(_entries(file))
-    pairs = {(folders[-1:], number) for folders, _, number in entries}
-    has_class_folders = all(folder for folder, _ in pairs) and len(pairs) == len({folder for folder, _ in pairs})
-    has_class_folders = has_class_folders and len(pairs) == len({number for _, number in pairs})
+def _has_class_folders(lists: Iterable[list[Entry]]) -> bool:
+    """Whether, within each list, an image's folder and its number go together one to one."""
+    pairings = [{(folders[-1:], number) for folders, _, number in entries} for entries in lists]
+    return any(len(pairs) > 1 for pairs in pairings) and all(
+        len(pairs) == len({folder for folder, _ in pairs if folder}) == len({number for _, number in pairs})
+        for pairs in pairings
+    )
 
+
+def _rows(root: Path, file: Path, entries: list[Entry], has_class_folders: bool) -> Iterator[Row]:
     words = re.split(r"[_\-. ]+", file.stem)
     split = next((SPLITS[word.lower()] for word in words if word.lower() in SPLITS), "")
     list_name = "_".join(word for word in words if word.lower() not in (*SPLITS, "kfold", "list"))
@@ -76,7 +92,7 @@ def _rows(root: Path, file: Path) -> Iterator[Row]:
         yield Row(path.removeprefix("./"), folders[-1] if has_class_folders else number, domain, split)
 
 
-def _entries(file: Path) -> Iterator[tuple[tuple[str, ...], str, str]]:
+def _entries(file: Path) -> Iterator[Entry]:
     started = False
     for number, line in enumerate(read_text(file).splitlines(), start=1):
         if match := _LINE.fullmatch(line[:4096]):

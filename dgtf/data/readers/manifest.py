@@ -76,7 +76,9 @@ def _find_header(file: Path, text: str) -> tuple[str, int, list[str]]:
         (delimiter, line, cells)
         for delimiter in ",;\t|"
         for line, cells in enumerate(
-            islice(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t"), _HEADER_WITHIN)
+            islice(
+                csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t"), _HEADER_WITHIN
+            )
         )
         if known & set(map(fold, cells))
     ]

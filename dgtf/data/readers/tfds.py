@@ -29,7 +29,9 @@ def _prepared(name: str) -> Any:
         raise
     except Exception as error:  # TFDS passes on whatever a set's own download code raises.
         cause = str(error).strip().splitlines()[0][:200] if str(error).strip() else type(error).__name__
-        raise InputError(f"TFDS cannot provide '{name}': {cause} Check the name, or prepare it with `tfds build`.") from error
+        raise InputError(
+            f"TFDS cannot provide '{name}': {cause} Check the name, or prepare it with `tfds build`."
+        ) from error
     return builder
 
 

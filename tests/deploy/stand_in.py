@@ -1,0 +1,82 @@
+"""A loopback server that runs a real SavedModel by TF Serving's documented REST and gRPC rules."""
+
+import base64
+import http.server
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+import tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+from tests.helpers import serving
+
+
+class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
+    """Serves the model `shapes` from a graph session. Set `delay` or `outages` to make it misbehave."""
+
+    def __init__(self, folder):
+        self.session = tf.compat.v1.Session(graph=tf.Graph())
+        with self.session.graph.as_default():
+            self.signatures = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder)).signature_def
+        self.delay = self.outages = self.requests = 0
+
+    def is_available(self):
+        self.requests += 1
+        self.outages -= 1
+        time.sleep(self.delay)
+        return self.outages < 0
+
+    def run(self, signature, inputs):
+        signature = self.signatures[signature or "serving_default"]
+        feeds = {signature.inputs[name].name: value for name, value in inputs.items()}
+        return self.session.run({name: output.name for name, output in signature.outputs.items()}, feeds)
+
+    def Predict(self, request, context):
+        if not self.is_available():
+            context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
+        if request.model_spec.name != "shapes":
+            context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found for request")
+        outputs = self.run(
+            request.model_spec.signature_name, {k: tf.make_ndarray(v) for k, v in request.inputs.items()}
+        )
+        return predict_pb2.PredictResponse(
+            outputs={name: tf.make_tensor_proto(value) for name, value in outputs.items()}
+        )
+
+    def rest(self, path, body):
+        if not self.is_available():
+            return 503, {"error": "busy"}
+        if path not in ("/v1/models/shapes:predict", "/v1/models/shapes/versions/1:predict"):
+            return 404, {"error": "Servable not found for request"}
+        signature = body.get("signature_name", "serving_default")
+        (name,) = self.signatures[signature].inputs
+        rows = [base64.b64decode(row["b64"]) if isinstance(row, dict) else row for row in body["instances"]]
+        outputs = {key: value.tolist() for key, value in self.run(signature, {name: rows}).items()}
+        if len(outputs) == 1:  # A lone output loses its name.
+            return 200, {"predictions": outputs.popitem()[1]}
+        return 200, {
+            "predictions": [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]
+        }
+
+    @contextmanager
+    def listening(self):
+        """Gives the REST port and the gRPC port."""
+        rest = self.rest
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_POST(self):
+                status, answer = rest(self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(json.dumps(answer, default=bytes.decode).encode())
+
+        server = grpc.server(ThreadPoolExecutor(2))
+        prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(self, server)
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        with serving(Handler) as web:
+            yield web.server_port, port
+        server.stop(0)

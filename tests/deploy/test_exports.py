@@ -1,0 +1,121 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from tensorflow_serving.apis import prediction_log_pb2
+
+import dgtf
+from dgtf.data.decoding import decode
+from dgtf.data.quickstart import quickstart_folder
+from dgtf.deploy import exporting
+from dgtf.deploy.models import SavedModel
+from dgtf.runs import Run
+from tests.deploy.stand_in import StandIn
+from tests.helpers import write_awkward_images
+
+IN_A_BARE_SESSION = """
+import json, sys
+sys.modules["dgtf"] = sys.modules["keras"] = None
+import tensorflow.compat.v1 as tf
+with tf.Session(graph=tf.Graph()) as session:
+    signature = tf.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+    feed = {signature.inputs["image_bytes"].name: [open(path, "rb").read() for path in sys.argv[2:]]}
+    print(json.dumps(session.run(signature.outputs["probabilities"].name, feed).tolist()))
+"""
+
+
+def probabilities(model, images):
+    return np.array([list(answer.probabilities.values()) for answer in dgtf.predict(model, images)])
+
+
+def test_the_savedmodel_runs_in_a_session_without_dgtf_or_keras(finished_run, domains):
+    paths = sorted(domains.glob("red/*/[01].*"))
+    command = [sys.executable, "-c", IN_A_BARE_SESSION, finished_run / "savedmodel/1", *paths]
+    found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    np.testing.assert_allclose(found, probabilities(finished_run, paths), atol=1e-6)
+
+
+def test_both_signatures_and_the_warm_up_requests_run(finished_run, domains):
+    server, path = StandIn(finished_run / "savedmodel/1"), domains / "red/bär/1.jpg"
+    from_bytes, from_pixels = (
+        server.run("", {"image_bytes": [path.read_bytes()]}),
+        server.run("pixels", {"images": [decode(path)]}),
+    )
+    assert from_bytes["label"][0].decode() == next(dgtf.predict(finished_run, path)).label
+    np.testing.assert_array_equal(from_bytes["probabilities"], from_pixels["probabilities"])
+    records = tf.data.TFRecordDataset(str(finished_run / "savedmodel/1/assets.extra/tf_serving_warmup_requests"))
+    requests = [prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
+    for request in requests:
+        inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+        assert server.run(request.model_spec.signature_name, inputs).keys() == {"label", "probabilities"}
+    assert len(requests) == 2
+
+
+def test_every_form_of_image_gets_the_same_answer_and_the_model_decodes_png_itself(finished_run, tmp_path):
+    paths = sorted(write_awkward_images(tmp_path))
+    expected = probabilities(finished_run, paths)
+    np.testing.assert_allclose(probabilities(finished_run / "savedmodel", paths), expected, atol=1e-6)
+    served, is_png = SavedModel(finished_run / "savedmodel/1"), [path.suffix == ".png" for path in paths]
+    raw = [path.read_bytes() for path in paths if path.suffix == ".png"]
+    np.testing.assert_allclose(served.probabilities(raw), expected[is_png], atol=1e-6)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must be JPEG or PNG"):
+        served.probabilities([(tmp_path / "palette.bmp").read_bytes()])
+
+
+def test_evaluation_gives_the_measured_scores_with_the_temperature_built_in(finished_run, domains):
+    result = Run(finished_run).result
+    assert result["temperature"] != 1
+    for model in (finished_run / "classifier.keras", finished_run / "savedmodel"):
+        scores = dgtf.evaluate(model, domains, target="red")
+        assert scores["accuracy"] == result["target_accuracy"]
+        assert scores["calibration_error"] == pytest.approx(result["target_calibration_error"], abs=1e-5)
+
+
+@pytest.mark.parametrize(("quantize", "tolerance"), [(None, 1e-5), ("float16", 1e-2), ("int8", 0.1)])
+def test_tflite_gives_the_keras_models_answers(finished_run, domains, tmp_path, quantize, tolerance):
+    exported = dgtf.export(finished_run, tmp_path, format="tflite", quantize=quantize)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "MODEL_CARD.md",
+        "classifier.json",
+        "classifier.tflite",
+        "labels.txt",
+    ]
+    np.testing.assert_allclose(
+        probabilities(exported.path, domains / "blue"), probabilities(finished_run, domains / "blue"), atol=tolerance
+    )
+    interpreter = Interpreter(str(exported.path))
+    if quantize == "int8":
+        assert interpreter.get_input_details()[0]["quantization"] == (1, 0)
+        assert np.float32 not in {tensor["dtype"] for tensor in interpreter.get_tensor_details()}
+    card = (tmp_path / "MODEL_CARD.md").read_text("utf-8")
+    assert r"| \<script\> | 100.0% |" in card
+    assert str(domains.parent) not in card
+
+
+def test_a_version_appears_whole_and_only_if_it_passes_its_check(finished_run, tmp_path, monkeypatch):
+    shutil.copytree(finished_run / "savedmodel/1", tmp_path / "7")
+    assert dgtf.export(finished_run, tmp_path).path == tmp_path / "8"
+    write = exporting.write_savedmodel
+
+    def write_another_model(classifier, folder):
+        assert not folder.name.isdecimal()
+        other = Run(finished_run).load_classifier()
+        other.set_weights([-weight for weight in other.get_weights()])
+        write(other, folder)
+
+    monkeypatch.setattr(exporting, "write_savedmodel", write_another_model)
+    with pytest.raises(dgtf.RunError, match="not published"):
+        dgtf.export(finished_run, tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == ["7", "8"]
+
+
+def test_the_shipped_model_reads_the_quickstarts_unseen_domain():
+    base = Path(__file__).parents[2] / "savedmodels/quickstart"
+    assert sum(path.stat().st_size for path in base.rglob("*") if path.is_file()) < 2e6
+    assert dgtf.evaluate(base, quickstart_folder(), target="photo")["accuracy"] > 0.5

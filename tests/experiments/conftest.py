@@ -1,0 +1,31 @@
+import json
+
+import pytest
+
+from dgtf.recipe.loading import load_recipe
+
+
+@pytest.fixture
+def pretend_to_train(monkeypatch):
+    """Replaces the child process of a sweep or a trial with a function from its recipe to its accuracy."""
+
+    def install(accuracy):
+        launched = []
+
+        def launch(recipe_file, out, flags, imports):
+            given = dict(flag.removeprefix("--").split("=") for flag in flags)
+            recipe = load_recipe(recipe_file, {"data.target": given["target"], "train.seed": int(given.get("seed", 0))})
+            launched.append(recipe)
+            if (value := accuracy(recipe)) is None:
+                return 1
+            result = {"format": 1, "metric": "accuracy", "steps": 1, "batch_size": 1, "target_accuracy": value}
+            result |= {"val_accuracy": value, "target_seen_in_tuning": recipe.data.target in recipe.tune.seen_domains}
+            out.mkdir(parents=True, exist_ok=True)
+            (out / "result.json").write_text(json.dumps(result))
+            return 0
+
+        for module in ("sweep", "tuning"):
+            monkeypatch.setattr(f"dgtf.experiments.{module}.launch", launch)
+        return launched
+
+    return install
