@@ -65,9 +65,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.work) as work:
         os.environ["DGTF_CACHE"] = f"{work}/cache"
-        print(
-            f"From a warm cache at 224 px: {images_per_second(make_images(Path(work, 'large'), 3000, 224)):,.0f} images a second"
-        )
+        rate = images_per_second(make_images(Path(work, "large"), 3000, 224))
+        print(f"From a warm cache at 224 px: {rate:,.0f} images a second")
         for count in options.sizes:
             root = make_images(Path(work, str(count)), count, 96)
             seconds, megabytes = indexing_seconds(root), peak_training_megabytes(root)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import dgtf
+from dgtf.registry import METHODS
 from dgtf.runs import Run
 from tests.helpers import command, dataset, tiny_model, write_domains
 
@@ -46,7 +47,7 @@ def test_a_method_and_a_backbone_from_outside_the_package(domains, tmp_path, mon
     try:
         assert command(*sweep, *SMALL, f"--data={domains}", "--seeds=0", "--target=red") == 0
     finally:
-        dgtf.registry.METHODS.pop("confidence_penalty", None)
+        METHODS.pop("confidence_penalty", None)
     run = Run(Path("runs/idea/confident/red/seed0"))
     assert (run.result["method"], run.recipe["model"]["depth"]) == ("confidence_penalty", 2)
     assert run.history[0]["confidence"] < 0

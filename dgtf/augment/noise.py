@@ -1,14 +1,14 @@
 """Random numbers that compile under XLA, and are the same with and without it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 from scipy.special import betaincinv
 
-Shape = Sequence[int | tf.Tensor] | tf.Tensor
+Shape: TypeAlias = Sequence[int | tf.Tensor] | tf.Tensor
 
 _PHILOX = 1
 _BETA_QUANTILES = 4096

@@ -47,6 +47,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, text_colum
 @contextmanager
 def reporting() -> Iterator[None]:
     """Shows the library's logs and progress, and turns its errors into a message and an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every class's name.
     logger, handler = logging.getLogger("dgtf"), _Messages()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

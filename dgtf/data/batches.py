@@ -81,4 +81,7 @@ def training_batches(
         images = tf.ensure_shape(images, [size, *examples.images.size, 3])
         return {"images": images, "domains": domains}, tf.ensure_shape(labels, [size])
 
-    return tf.data.Dataset.range(steps.start, steps.stop).map(batch).prefetch(4)
+    # A parallel map reads ahead too. `prefetch` would warn of starvation at every compilation and validation.
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    return tf.data.Dataset.range(steps.start, steps.stop).map(batch, num_parallel_calls=2).with_options(options)

@@ -83,11 +83,13 @@ def download(benchmark: Benchmark) -> Path:
         raise InputError(f"dgtf cannot download {benchmark.title} for you. {remedy}")
 
     def fill(folder: Path) -> None:
-        place, options = (source.repository, source.name), {"repo_type": "dataset", "revision": source.revision}
+        url = hub.hf_hub_url(source.repository, source.name, repo_type="dataset", revision=source.revision)
         try:
             # The download itself retries for a long time. Offline, this fails at once.
-            hub.get_hf_file_metadata(hub.hf_hub_url(*place, **options), timeout=_PATIENCE_SECONDS)
-            hub.hf_hub_download(*place, **options, local_dir=folder)
+            hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
+            hub.hf_hub_download(
+                source.repository, source.name, repo_type="dataset", revision=source.revision, local_dir=folder
+            )
         except Exception as error:  # The client raises its transport's errors too.
             raise InputError(f"Cannot download {benchmark.title} ({type(error).__name__}). {remedy}") from error
         with (folder / source.name).open("rb") as file:

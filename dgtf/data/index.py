@@ -70,7 +70,7 @@ class Index:
 
 def fold(name: str) -> str:
     """What is left of a name without its letter case and spacing: `Real World` and `real_world` agree."""
-    return re.sub(r"[\s_]+|(?<=[^\W\d])-", "", unicodedata.normalize("NFC", name).casefold()) or name
+    return re.sub(r"[\s_]+|(?<=[^\W\d])-", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 
 def commonest(names: Iterable[str]) -> dict[str, str]:

@@ -49,13 +49,15 @@ class _Studio:
     def written(self, digit: int, third: int, number: int) -> np.ndarray:
         samples = self.handwriting.images[self.handwriting.target == digit][third::3]
         strokes = Image.fromarray((samples[number % len(samples)] * 255 / 16).astype(np.uint8))
-        height = self.random.integers(22, 28)
+        height = int(self.random.integers(22, 28))
         return np.clip(self.place(strokes.resize((height - 2, height), Image.Resampling.BICUBIC)) * 2 - 0.5, 0, 1)
 
     def printed(self, digit: int) -> np.ndarray:
         path = Path(matplotlib.get_data_path(), "fonts", "ttf", f"{self.random.choice(_FONTS)}.ttf")
         canvas = Image.new("L", (2 * _SIZE, 2 * _SIZE))
-        ImageDraw.Draw(canvas).text((12, 8), str(digit), 255, ImageFont.truetype(path, self.random.integers(28, 36)))
+        ImageDraw.Draw(canvas).text(
+            (12, 8), str(digit), 255, ImageFont.truetype(path, int(self.random.integers(28, 36)))
+        )
         return self.place(canvas.crop(canvas.getbbox()))
 
     def place(self, strokes: Image.Image) -> np.ndarray:

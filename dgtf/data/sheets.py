@@ -1,6 +1,6 @@
 """Many images as one picture."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 _GAP = 3
 
 
-def contact_sheet(rows: Mapping[str, Sequence[Any]], cell_height: int = 72) -> Image.Image:
+def contact_sheet(rows: Mapping[str, Collection[Any]], cell_height: int = 72) -> Image.Image:
     """A row of images for each caption. Images are RGB in 0..255, all of one shape; None leaves a gap."""
     height, width = next(np.shape(image) for row in rows.values() for image in row if image is not None)[:2]
     cell = (max(1, round(width * cell_height / height)), cell_height)

@@ -23,7 +23,7 @@ except ImportError:
 log = logging.getLogger(__name__)
 
 
-class _Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Put the benchmark in manual_dir, in a folder named as the set is less `dgtf_`."
     benchmark: ClassVar[str]

@@ -35,7 +35,7 @@ class RestModel:
             respect_retry_after_header=False,
         )
         self._session = requests.Session()
-        self._session.mount(self.address.partition("//")[0], HTTPAdapter(max_retries=retry))
+        self._session.mount(self.address, HTTPAdapter(max_retries=retry))
         self.class_names: list[str] = self._ask("class_names", [0])[0]
 
     def read(self, path: Path) -> bytes:

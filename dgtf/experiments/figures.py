@@ -109,7 +109,8 @@ class Figures:
         names, rows = sorted(set(domains)), {}
         for start, end in zip(names, [*names[1:], names[0]], strict=True):
             pair = np.stack([images[domains == start][0], images[domains == end][-1]])
-            styles = np.linspace(*self._vdn.style_encoder(pair.astype(np.float32)).numpy(), 7, dtype=np.float32)
+            own, other = self._vdn.style_encoder(pair.astype(np.float32)).numpy()
+            styles = np.linspace(own, other, 7, dtype=np.float32)
             content = np.repeat(self._vdn.encode_content(pair[:1]), len(styles), axis=0)
             rows[f"{start[:13]} to {end[:13]}"] = [pair[0], *self._vdn.generator([content, styles]), pair[1]]
         return contact_sheet(rows)

@@ -139,5 +139,5 @@ def _draw(drawings: Mapping[str, Drawing]) -> list[dict[str, Any]]:
             advance(1)
     for problem in sorted(problems):
         log.warning("Some pictures are left out. %s", problem)
-        sections.append({"title": "Some pictures are left out", "caption": problem, "png": None})
+        sections.append({"title": "Some pictures are left out", "caption": problem, "png": ""})
     return sections

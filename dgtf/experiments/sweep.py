@@ -57,7 +57,7 @@ def vary(recipe: Recipe, variants: str) -> list[Recipe]:
     """The recipe under each table of a TOML file, whose keys are overrides."""
     path = find_recipe(variants, Path(), builtin="variants")
     tables = read_table(path)
-    if not tables or not all(isinstance(table, dict) for table in tables.values()):
+    if not all(isinstance(table, dict) for table in tables.values()):
         raise InputError(f"{path} must hold only tables: one for each variant, with the keys that it changes.")
     return [
         load_recipe(recipe, {**dict(flatten(table)), "name": f"{recipe.name}+{name}"}) for name, table in tables.items()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import keras_tuner
+from keras_tuner.src import config
 
 from dgtf import files
 from dgtf.data.opening import open_data
@@ -132,7 +133,7 @@ class _Tuner(keras_tuner.Tuner):
 
 
 def _oracle(recipe: Recipe, space: dict[str, Range], trials: int) -> Any:
-    keras_tuner.config.DEBUG = False  # Or else it prints a traceback for each failed trial.
+    config.DEBUG = False  # Or else it prints a traceback for each failed trial.
     choices = keras_tuner.HyperParameters()
     for key, allowed in space.items():
         sampling = "log" if allowed.log else "linear"

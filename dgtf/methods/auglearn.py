@@ -13,7 +13,7 @@ from dgtf.augment import noise
 from dgtf.errors import InputError
 from dgtf.methods.base import Losses, Method
 from dgtf.methods.batch import Batch
-from dgtf.methods.descent import descend, only_if, replica_mean
+from dgtf.methods.descent import only_if, replica_mean
 from dgtf.methods.erm import ERM
 from dgtf.methods.implicit import hypergradient_and_growth
 from dgtf.methods.smoothness import check_twice_differentiable
@@ -126,7 +126,7 @@ class AugLearn(Method):
         """The paper's variant without meta-learning."""
         with tf.GradientTape() as tape:
             loss = self.outer_loss(target.with_images(self.augmenter(target.images)))
-        descend(tape, loss, self.group("augmenter"))
+        self.descend(tape, loss, "augmenter")
         self.log(outer=loss)
 
     def compute_losses(self, batch: Batch) -> Losses:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
+from keras.src.backend import get_stateless_scope
 
 from dgtf.augment import noise
 from dgtf.errors import InputError
@@ -109,7 +110,7 @@ class Method(keras.Model):
         with self.recording() as tape:
             losses = self.compute_losses(batch)
             loss = losses.total + self.weight_penalty()
-        descent.descend(tape, loss, self.group("classifier"))
+        self.descend(tape, loss, "classifier")
         return self.finish_step(batch, loss, losses)
 
     # What it builds on.
@@ -120,8 +121,11 @@ class Method(keras.Model):
         return tf.cast(self._compile_loss(batch.labels, logits, batch.weights) * replicas, self.dtype)
 
     def weight_penalty(self) -> tf.Tensor:
-        """What the classifier's own Keras regularizers add."""
-        return sum((tf.cast(loss, self.dtype) for loss in self.classifier.losses), tf.zeros((), self.dtype))
+        """What the classifier's Keras regularizers and `add_loss` have added in the current sandbox."""
+        # Keras's own `losses` fails in a stateless scope, and forgets a pass as soon as another begins.
+        weights = [weight for weight in self.classifier.trainable_weights if weight.regularizer]
+        penalties = [*get_stateless_scope().losses, *(weight.regularizer(weight) for weight in weights)]
+        return sum((tf.cast(penalty, self.dtype) for penalty in penalties), tf.zeros((), self.dtype))
 
     def perturbed(self, images: tf.Tensor) -> tf.Tensor:
         return images if self.perturb is None else self.perturb(images, training=True)
@@ -130,6 +134,10 @@ class Method(keras.Model):
         if role == "classifier":
             return self.optimizer, self.classifier.trainable_weights
         return getattr(self, f"{role}_optimizer"), self.auxiliary_groups()[role][1]
+
+    def descend(self, tape: tf.GradientTape, loss: tf.Tensor, *roles: str) -> None:
+        """Moves the variables of each role down `loss`, with that role's optimizer."""
+        descent.descend(tape, loss, *map(self.group, roles))
 
     def every(self, period: int, update: Callable[[], None]) -> None:
         """Runs `update` on the last step of each `period`."""

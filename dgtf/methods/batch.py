@@ -31,7 +31,7 @@ class Batch(NamedTuple):
         return keras.utils.pack_x_y_sample_weight(inputs, self.labels, self.weights)
 
     def take(self, positions: tf.Tensor) -> Self:
-        return self._make(None if part is None else tf.gather(part, positions) for part in self)
+        return type(self)(*(None if part is None else tf.gather(part, positions) for part in self))
 
     def weighted(self, factors: tf.Tensor) -> Self:
         """With each sample's weight multiplied by its factor."""

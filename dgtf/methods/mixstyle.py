@@ -1,7 +1,5 @@
 """MixStyle (Zhou et al., ICLR 2021): trade feature statistics between samples, after early stages."""
 
-from functools import partial
-
 import keras
 
 from dgtf.augment.style_mix import StyleMix
@@ -26,6 +24,6 @@ class MixStyle(Method):
         self.mix = StyleMix(self.settings.probability, self.settings.alpha)
 
     def compute_losses(self, batch: Batch) -> Losses:
-        hooks = dict.fromkeys(self.stages, partial(self.mix, training=True))
+        hooks = dict.fromkeys(self.stages, lambda features: self.mix(features, training=True))
         logits = self.classifier.through(hooks, self.perturbed(batch.images), training=True)
         return Losses({"task": self.task_loss(batch, logits)}, logits)

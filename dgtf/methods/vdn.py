@@ -15,7 +15,6 @@ from dgtf.methods import vdn_losses
 from dgtf.methods.base import Losses, Method
 from dgtf.methods.batch import Batch
 from dgtf.methods.checks import early_stages
-from dgtf.methods.descent import descend
 from dgtf.networks import vdn_compact, vdn_paper
 from dgtf.settings.methods import VDNSettings
 
@@ -53,10 +52,10 @@ class VDN(Method):
             with self.sandbox("critics"), tape:
                 terms = self.compute_critic_losses(batch, losses)
                 critic_loss = self.weighted(terms)
-            descend(tape, critic_loss, self.group("critic"))
+            self.descend(tape, critic_loss, "critic")
             self.log(**terms)
 
-        descend(tape, loss, self.group("classifier"), self.group("generator"))
+        self.descend(tape, loss, "classifier", "generator")
         if self.group("critic")[1]:
             self.every(self.settings.critic_every, update_critics)
         return self.finish_step(batch, loss, losses)
@@ -157,6 +156,7 @@ class VDN(Method):
 
     def _content_to_draw(self, images: tf.Tensor, content: tf.Tensor) -> tf.Tensor:
         if self.settings.content == "shared":
+            # It comes from the perturbed image, so the generator learns to undo `perturb` too.
             return content
         if self.settings.content == "negated":
             # Light and dark are then no use to the generator unless it takes them from the style.
@@ -211,7 +211,7 @@ class VDN(Method):
 
         default = partial(keras.optimizers.RMSprop, 5e-5, rho=0.99, epsilon=1e-16)
         if self.settings.networks == "compact":
-            default = partial(keras.optimizers.Adam, 2e-3, beta_1=0.5)
+            default = partial(keras.optimizers.Adam, 3e-3, beta_1=0.5)
         return {
             "generator": (default, weights_of("style_encoder", "generator", "log_variance")),
             "critic": (default, weights_of("image_critic", "content_critic")),

@@ -36,6 +36,7 @@ def scores_and_r1(critic: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -
     with tf.GradientTape() as tape:
         tape.watch(images)
         scores = critic(images)
-        image_scores = tf.reduce_mean(scores, axis=[1, 2])
-    slopes = tape.gradient(image_scores, images) * 127.5
+        # Scaled before differentiating, so that the slopes do not underflow in float16.
+        image_scores = 127.5 * tf.reduce_mean(scores, axis=[1, 2])
+    slopes = tape.gradient(image_scores, images)
     return scores, tf.reduce_mean(tf.reduce_sum(tf.square(slopes), axis=[1, 2, 3]))

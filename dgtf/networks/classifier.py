@@ -22,7 +22,7 @@ class Classifier(keras.Model):
         logits = classifier.after("block2_out", features)
 
     Args:
-        stages: Layers or models to call in turn. Their names are the stages' names.
+        stages: Functional or sequential models to call in turn. Their names are the stages' names.
         image_size: Height and width.
         class_names: In label order. By default, the labels' numbers.
         resize: How other sizes are brought to `image_size`: "stretch", "pad" or "crop".
@@ -113,10 +113,7 @@ class Classifier(keras.Model):
     def frozen_copy_up_to(self, stage: str) -> keras.Model:
         """A model that computes `up_to(stage)` with the weights as they are now, for ever."""
         originals = self.stages_up_to(stage)
-        copies = [type(original).from_config(original.get_config()) for original in originals]
-        model = keras.Sequential([keras.Input((*self.image_size, 3)), *copies], name="frozen_copy")
-        for copy, original in zip(copies, originals, strict=True):
-            copy.set_weights(original.get_weights())
+        model = keras.Sequential([keras.Input((*self.image_size, 3)), *map(_copy, originals)], name="frozen_copy")
         model.trainable = False
         return model
 
@@ -168,3 +165,14 @@ def _chain(
         if stage.name in hooks:
             features = hooks[stage.name](features)
     return features
+
+
+def _copy(stage: keras.Layer) -> keras.Layer:
+    """With weights of its own. Layers without any, such as a `Lambda`, need no config and are shared."""
+
+    def rebuilt(layer: keras.Layer) -> keras.Layer:
+        return type(layer).from_config(layer.get_config()) if layer.weights else layer
+
+    copy = keras.models.clone_model(stage, clone_function=rebuilt, recursive=True)
+    copy.set_weights(stage.get_weights())
+    return copy

@@ -18,7 +18,7 @@ def conv(x: Any, filters: int, size: int, stride: int = 1, activation: str | Non
 def image_input(size: tuple[int, int]) -> tuple[Any, Any]:
     """An input for RGB in 0..255, and the same in -1..1."""
     images = keras.Input((*size, 3))
-    return images, layers.Rescaling(1 / 127.5, -1)(images)
+    return images, layers.Rescaling(1 / 127.5, -1, dtype=keras.config.floatx())(images)
 
 
 def image_output(x: Any, size: tuple[int, int]) -> Any:

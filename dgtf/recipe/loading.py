@@ -63,6 +63,8 @@ def read_table(path: Path) -> Table:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    if not table:
+        raise InputError(f"{path} is empty. Begin it with a line such as: extends = 'custom_erm'")
     if isinstance(table.get("format"), int):
         check_format(path, table["format"], FORMAT)
     return table

@@ -74,7 +74,7 @@ class TrainSettings(Settings):
     validations: Count = 5
     checkpoint_every: Count = 200
 
-    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "float32"
     xla: Literal["auto", "on", "off"] = "auto"
     steps_per_execution: Count = 1
 

@@ -1,5 +1,6 @@
 """From a recipe to a compiled method."""
 
+import logging
 from typing import Any
 
 import keras
@@ -17,6 +18,8 @@ from dgtf.settings.base import MethodSettings
 from dgtf.training import devices
 from dgtf.training.optimizers import make_optimizer
 
+log = logging.getLogger(__name__)
+
 
 def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int = 1) -> Method:
     """`recipe.train.steps` must be resolved. Call it in the strategy's scope."""
@@ -27,6 +30,9 @@ def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int
     if not isinstance(classifier, Classifier) or classifier.class_names != classes:
         raise InputError(f"The backbone '{recipe.model.backbone}' must return a dgtf.Classifier with its class_names.")
     classifier.resize = data.resize
+    innermost = getattr(recipe.method, "base", recipe.method)
+    if getattr(innermost, "reconstruction", None) == "perceptual" and not recipe.model.weights:
+        log.warning("With no model.weights, VDN's perceptual network is random. Try method.reconstruction=pixels.")
 
     geometry = [RandomCrop(*data.image_size)] if data.size_before_crop != data.image_size else []
     geometry += [RandomFlip()] if data.flip else []

@@ -15,6 +15,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from scipy.special import softmax
+
 from dgtf import progress
 from dgtf.data.batches import BatchOrder, Examples, training_batches
 from dgtf.data.protocol import Sources
@@ -115,7 +117,9 @@ class Trainer:
 
     def validate(self) -> float:
         logits = self.logits(self.validation, "Validating")
-        return score(self.validation.labels, logits, self.classes)[self.recipe.train.metric]
+        if not np.isfinite(logits).all():
+            raise RunError(f"The logits are not finite after step {self.step}. Lower train.optimizer.learning_rate.")
+        return score(self.validation.labels, softmax(logits, axis=1), self.classes)[self.recipe.train.metric]
 
     def _clean_batches(self) -> Iterator[np.ndarray]:
         for step in range(_BATCH_NORM_BATCHES):

@@ -59,7 +59,8 @@ def test_a_folder_of_classes_is_one_domain(tmp_path):
     "text",
     [
         "path,label,domain,split\nx/1.png,cat,a,train\nx/2.png,dog,b,val\n",
-        "\ufeffMy images;;;\r\n;;;\r\nDomain;File Name;LABEL;Split;\r\na;x\\1.png;cat;Train;\r\n;;;;\r\nb;./x/2.png;dog;VAL;\r\n",
+        "\ufeffMy images;;;\r\n;;;\r\nDomain;File Name;LABEL;Split;\r\n"
+        "a;x\\1.png;cat;Train;\r\n;;;;\r\nb;./x/2.png;dog;VAL;\r\n",
         'path\tlabel\tdomain\tsplit\tnotes\n\n"x/1.png"\t cat \ta\ttrain\t"a, b"\nx/2.png\tdog\tb\tvalidation\n',
         "sep=,\npath, label, domain, split\nx/1.png, cat, a, train\nx/2.png, dog, b, val\nx/2.png, dog, b, val",
     ],
@@ -74,6 +75,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
     [
         (b"path,label\n1.png,cat", "no column 'domain'"),
         (b"1.png,cat,a", "no header"),
+        (b"path,label,domain\n1.png,#N/A,a", "line 2 has '#N/A'"),
         (b"path,label,domain\n1.png,,a", "line 2 has no label"),
         (b"path,label,domain\n1,2.png,cat,a", "line 2 has more cells"),
         (b"path,label,domain\n1.png,cat,a\n1.png,dog,a", "line 3 lists 1.png again"),
@@ -85,6 +87,14 @@ def test_an_ambiguous_manifest_is_refused_with_the_cause(tmp_path, content, mess
     (tmp_path / "list.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         open_data(str(tmp_path / "list.csv"))
+
+
+def test_a_spreadsheets_spellings_of_one_name_agree(tmp_path):
+    text = "path,label,domain,group\n1.png,sea\xa0lion,3,17\n2.png,sea lion,3.0,1.7e+01\n3.png,0.5,3,007"
+    (tmp_path / "list.csv").write_text(text, "utf-8")
+    index = open_data(str(tmp_path / "list.csv"))
+    assert list(index.labels) == ["sea lion", "sea lion", "0.5"]
+    assert (index.domain_names, list(index.groups)) == (["3"], ["17", "17", "007"])
 
 
 def test_lists_survive_dead_prefixes_other_spellings_and_their_own_numbering(tmp_path):

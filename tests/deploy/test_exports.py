@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,17 @@ def test_the_savedmodel_runs_in_a_session_without_dgtf_or_keras(finished_run, do
     command = [sys.executable, "-c", IN_A_BARE_SESSION, finished_run / "savedmodel/1", *paths]
     found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     np.testing.assert_allclose(found, probabilities(finished_run, paths), atol=1e-6)
+
+
+def test_the_savedmodel_runs_through_the_c_api(finished_run, domains):
+    if "DGTF_LIBTENSORFLOW" not in os.environ:
+        pytest.skip("DGTF_LIBTENSORFLOW does not name a libtensorflow.so")
+    folder, paths = finished_run / "savedmodel/1", sorted(domains.glob("red/*/[01].*"))
+    signature = StandIn(folder).signatures["serving_default"]
+    names = signature.inputs["image_bytes"].name, signature.outputs["probabilities"].name
+    command = [sys.executable, Path(__file__).with_name("c_api.py"), os.environ["DGTF_LIBTENSORFLOW"], folder, *names]
+    found = json.loads(subprocess.run([*command, *paths], stdout=subprocess.PIPE, check=True).stdout)
+    np.testing.assert_allclose(found, probabilities(finished_run, paths).ravel(), atol=1e-5)
 
 
 def test_both_signatures_and_the_warm_up_requests_run(finished_run, domains):

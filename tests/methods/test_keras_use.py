@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import dgtf
+from dgtf.registry import METHODS
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tiny_classifier, tiny_model
 
 
@@ -76,3 +77,23 @@ def test_replicas_draw_different_noise():
     first, second = strategy.experimental_local_results(tf.function(lambda: strategy.run(draw))())
     assert not np.allclose(first, second)
     np.testing.assert_array_equal(first, draw())
+
+
+class Doubling(keras.layers.Layer):
+    def call(self, x):
+        self.add_loss(tf.constant(100.0))
+        return 2 * x
+
+
+@pytest.mark.parametrize("name", ["vdn", "mldg", "auglearn"])
+def test_a_users_own_layers_and_penalties_count_once_however_many_passes_a_method_makes(name):
+    convolution = keras.layers.Conv2D(
+        2, 3, name="cut", kernel_initializer="ones", kernel_regularizer=keras.regularizers.L2(1000 / 54)
+    )
+    first = [keras.Input((12, 12, 3)), keras.layers.Lambda(lambda x: x / 2550), convolution]
+    model = keras.Sequential([*first, Doubling(), keras.layers.Flatten(), keras.layers.Dense(3)])
+    classifier = dgtf.Classifier.from_model(model, ["cut"])
+    settings = {**TINY_VDN, "networks": "compact", "reconstruction": "perceptual"} if name == "vdn" else {}
+    method = METHODS[name](classifier, num_domains=3, **settings)
+    method.compile(run_eagerly=True)
+    assert method.train_on_batch(*random_batch(), return_dict=True)["loss"] == pytest.approx(1100, abs=20)

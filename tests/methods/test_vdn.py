@@ -112,14 +112,16 @@ def test_each_loss_reaches_exactly_the_networks_that_it_should(settings, expecte
     assert reached == expected
 
 
-def test_a_step_is_algorithm_1():
+@pytest.mark.parametrize("critic_every", [1, 5])
+def test_a_step_is_algorithm_1(critic_every):
     """Four networks descend the weighted sum, and the two critics ascend theirs."""
-    method = make(rate=0.1, critic_every=1, reg_weight=0.3, rec_weight=0.7, gan_weight=2.0)
+    method = make(rate=0.1, critic_every=critic_every, reg_weight=0.3, rec_weight=0.7, gan_weight=2.0, r1_weight=4.0)
+    method.step.assign(4)
     with tf.GradientTape(persistent=True) as tape:
         terms = all_terms(method)
         l_gan = -terms["image_critic"]
         minimised = terms["task"] + terms["task_swapped"] + 0.3 * terms["reg"] + 0.7 * terms["rec"] + 2 * l_gan
-        maximised = 0.3 * terms["reg"] + 2 * l_gan
+        maximised = 0.3 * terms["reg"] + 2 * (l_gan - 4 * terms["r1"])
     expected = {
         key: 0.1 * flat(tape.gradient(maximised, weights))
         if key[0] == "D"
@@ -150,6 +152,38 @@ def test_the_losses_match_a_direct_computation(monkeypatch):
         "image_critic": fake_score - real_score,
     }
     assert {name: float(term) for name, term in all_terms(method).items()} == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_optional_losses_match_a_direct_computation(monkeypatch):
+    method = make(batch_norm=False, content="negated", reconstruction="perceptual", gan_loss="hinge")
+    method.image_critic.layers[-1].bias.assign([3.0, -3.0, 0.0])
+    monkeypatch.setattr(method.noise, "partners", lambda batch: tf.range(12))
+    monkeypatch.setattr(method.noise, "normal", tf.ones)
+    monkeypatch.setattr(method.noise, "below", lambda limit, shape: tf.fill(shape, 2))
+    monkeypatch.setattr(method.negate, "chance", lambda *arguments, **options: True)
+    for layer in method.content_critic.layers:
+        layer.rate = 0
+    inputs, _ = random_batch()
+    images, domains = inputs["images"], inputs["domains"]
+    rebuilt = method.swap_styles(255 - images, images)
+    real, fake = (method.image_critic(each).numpy()[np.arange(12), ..., domains] for each in (images, rebuilt))
+    codes = np.c_[np.mean(method.encode_content(images), axis=(1, 2)), np.eye(3)[domains]]
+    expected = {
+        "reg": 1
+        - np.exp(-method.content_critic(np.array([[1, 1, 1, 1, 0, 0, 1]]))).mean()
+        - np.mean(method.content_critic(codes)),
+        "rec": np.abs(method.encode_content(images) - method.encode_content(rebuilt)).mean(),
+        "image_critic": np.maximum(1 - real, 0).mean() + np.maximum(1 + fake, 0).mean(),
+    }
+    terms = all_terms(method)
+    assert {name: float(terms[name]) for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+def test_reparameterisation_adds_noise_of_the_predicted_variance():
+    method = make(regularizer="reparameterized", posterior=False)
+    method.log_variance.bias.assign(np.full(4, np.log(9.0)))
+    _, sample = method._sample_around(tf.ones([50, 6, 6, 4]))
+    assert (np.mean(sample), np.std(sample)) == pytest.approx((1, 3), abs=0.15)
 
 
 def test_the_critics_move_only_on_their_steps():

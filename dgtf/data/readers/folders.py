@@ -10,7 +10,7 @@ from dgtf.errors import InputError
 
 
 def read_folders(root: Path) -> Index:
-    rows = []
+    rows: list[Row] = []
     for split, part in _splits(root):
         children = subfolders(part)
         # With images right inside most of its folders, `part` is a single domain.

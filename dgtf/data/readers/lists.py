@@ -79,7 +79,7 @@ def _rows(root: Path, file: Path, entries: list[Entry], has_class_folders: bool)
     places = {folders: _find(root, file, folders, 2 if has_class_folders else 1) for folders in all_folders}
     if not any(places.values()):
         raise InputError(
-            f"None of the images that {file} lists is under {root}, such as {'/'.join((*entries[0][0], entries[0][1]))}. "
+            f"None of the images that {file} lists is under {root}, such as {entries[0][1]}. "
             "Put the lists in the folder that holds the domains' folders, or in `splits` inside it."
         )
     domains = {folders: _domain_folder(folders, has_class_folders) for folders in all_folders}

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -27,7 +28,7 @@ def read_manifest(file: Path) -> Index:
         delimiter, header_line, header = _find_header(file, text)
         columns = find_columns(header, file)
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        rows = {}
+        rows: dict[str, Row] = {}
         for cells in islice(reader, header_line + 1, None):
             if any(map(str.strip, cells)) and cells != header:
                 where = f"{file}, line {reader.line_num}"
@@ -93,4 +94,14 @@ def _row(cells: dict[str, str], where: str) -> Row:
             raise InputError(f"{where} has no {column}. Fill it in, or remove the row.")
     path = os.path.normpath(cells["path"].replace("\\", "/"))
     split = split_named(cells.get("split", ""), where)
-    return Row(path, cells["label"], cells["domain"], split, cells.get("group", "").casefold())
+    label, domain, group = (_name(cells.get(column, ""), where) for column in ("label", "domain", "group"))
+    return Row(path, label, domain, split, fold(group))
+
+
+def _name(cell: str, where: str) -> str:
+    """Without what a spreadsheet adds: odd spaces, and a point after a whole number."""
+    name = " ".join(cell.split())
+    if re.search(r"^#(N/A|[A-Z/0]+[!?])$|[\x00-\x1f]", name):
+        raise InputError(f"{where} has {name!r}, an error or a control code, in place of a name. Retype that cell.")
+    is_whole = re.fullmatch(r"-?\d{1,15}\.\d+([eE]\+?\d\d?)?", name) and float(name).is_integer()
+    return str(int(float(name))) if is_whole else name
