@@ -60,7 +60,7 @@ def test_the_keras_page(tmp_path, monkeypatch):
         batches.filter(lambda x, y, d=domain: x["domains"] == d).map(lambda x, y: (x["images"], y))
         for domain in range(3)
     ]
-    names = {"model": tiny_model(), "domain_datasets": by_domain, "validation": by_domain[0].batch(4)}
+    names = {"model": tiny_model(), "domain_datasets": by_domain, "validation": dataset()}
     code = "".join(blocks("keras.md", "python")[:2]).replace("1000", "3").replace("block2_out", "early")
     exec(code, names)
     assert int(names["method"].step.numpy()) == 3

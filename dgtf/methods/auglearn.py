@@ -138,11 +138,11 @@ class AugLearn(Method):
     def create_networks(self) -> None:
         settings = self.settings
         self.augmenter = Augmenter(
-            frequency=settings.space == "frequency", residual=settings.residual, bounded=settings.bounded
+            frequency=settings.space == "frequency", residual=settings.residual, restrained=settings.restrained
         )
 
     def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
-        default = partial(keras.optimizers.Adam, 3e-3, global_clipnorm=10.0)
+        default = partial(keras.optimizers.AdamW, 1e-2, weight_decay=1.0, beta_1=0.5)
         return {"augmenter": (default, self.augmenter.trainable_weights), **self.base.auxiliary_groups()}
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, metrics: Any = None, **kwargs: Any) -> None:

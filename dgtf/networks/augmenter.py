@@ -7,16 +7,21 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+_CONTRAST = 0.7
+
 
 class Augmenter(keras.Model):
     """RGB in 0..255 in, the same scale out, at any size.
 
     It keeps full precision under any policy: it is tiny, and its gradient is a second derivative.
+
+    A truncated hypergradient rewards whatever makes the classifier's gradient large, and a free UNet
+    obliges with checkerboards of ever greater contrast. `restrained` takes both away, without a parameter.
     """
 
-    def __init__(self, *, frequency: bool = False, residual: bool = False, bounded: bool = True) -> None:
+    def __init__(self, *, frequency: bool = False, residual: bool = False, restrained: bool = True) -> None:
         super().__init__(name="augmenter", dtype=keras.config.floatx())
-        self.frequency, self.residual, self.bounded = frequency, residual, bounded
+        self.frequency, self.residual, self.restrained = frequency, residual, restrained
         self.down, self.bottom, self.top = self._block(3, 8), self._block(8, 16), self._block(8, 8)
         self.up = layers.Conv2DTranspose(8, 3, strides=2, padding="same", dtype=self.dtype)
         self.to_rgb = layers.Conv2D(3, 1, dtype=self.dtype)
@@ -25,20 +30,32 @@ class Augmenter(keras.Model):
         self.built = True
 
     def _block(self, inputs: int, filters: int) -> keras.Sequential:
-        options = {"padding": "same", "activation": "relu", "kernel_initializer": "he_uniform"}
-        convolutions = [layers.Conv2D(filters, 3, dtype=self.dtype, **options) for _ in range(2)]
-        return keras.Sequential([keras.Input((None, None, inputs)), *convolutions])
+        pair = [layers.Conv2D(filters, 3, padding="same", activation="relu", dtype=self.dtype) for _ in range(2)]
+        return keras.Sequential([keras.Input((None, None, inputs)), *pair])
 
     def unet(self, x: tf.Tensor) -> tf.Tensor:
         skip = self.down(x)
         deep = self.up(self.bottom(tf.nn.max_pool2d(skip, 2, 2, "SAME")))
+        if self.restrained:
+            deep = tf.nn.avg_pool2d(deep, 2, 1, "SAME")  # Cancels the transposed convolution's checkerboard.
         return self.to_rgb(self.top(skip + deep[:, : x.shape[1], : x.shape[2]]))
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         x = tf.cast(images, self.dtype) / 127.5 - 1
         drawn = inverse_dct(self.unet(dct(x))) if self.frequency else self.unet(x)
-        drawn = x + drawn if self.residual else drawn
-        return ((tf.tanh(drawn) if self.bounded else drawn) + 1) * 127.5
+        if self.restrained:
+            drawn = _at_fixed_contrast(drawn)
+        if self.residual:
+            drawn = (x + drawn) / 2 if self.restrained else x + drawn
+        return (drawn + 1) * 127.5
+
+
+def _at_fixed_contrast(images: tf.Tensor) -> tf.Tensor:
+    """Each channel standardised, and squashed into -1..1."""
+    planes = tf.transpose(images, [0, 3, 1, 2])  # Means over the last axes are much faster.
+    centred = planes - tf.reduce_mean(planes, [2, 3], keepdims=True)
+    gain = _CONTRAST * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), [2, 3], keepdims=True) + 1e-4)
+    return tf.transpose(tf.tanh(gain * centred), [0, 2, 3, 1])
 
 
 def dct(images: tf.Tensor) -> tf.Tensor:

@@ -136,7 +136,7 @@ class AugLearnSettings(MethodSettings):
     learning: Literal["implicit", "direct", "frozen"] = "implicit"
     augmented_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     residual: bool = False
-    bounded: bool = True
+    restrained: bool = True
     inner_steps: Count = 5
     neumann_terms: Count = 2
     neumann_step: Positive = 0.01

@@ -14,7 +14,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-
 from scipy.special import softmax
 
 from dgtf import progress

@@ -51,6 +51,11 @@ def test_strays_are_ignored_and_names_may_be_in_any_case_or_script(tmp_path):
     assert rows(tmp_path) == [("b", "dog", ""), ("病院", "dog", ""), ("病院", "train", "")]
 
 
+def test_an_image_outside_any_class_is_reported(tmp_path, caplog):
+    assert rows(tree(tmp_path, "a/cat/1.png", "a/loose.png")) == [("a", "cat", "")]
+    assert "no class's folder" in caplog.text
+
+
 def test_a_folder_of_classes_is_one_domain(tmp_path):
     assert rows(tree(tmp_path / "site", "cat/1.png", "dog/1.png")) == [("site", "cat", ""), ("site", "dog", "")]
 

@@ -36,6 +36,23 @@ def test_the_dct_is_scipys_and_inverts():
     np.testing.assert_allclose(inverse_dct(dct(tf.constant(images))), images, atol=1e-12)
 
 
+def test_the_frequency_variant_runs_the_unet_on_the_spectrum():
+    augmenter, images = Augmenter(frequency=True, residual=True, restrained=False), random_batch()[0]["images"]
+    spectrum = scipy.fft.dctn(images / 127.5 - 1, axes=(1, 2), norm="ortho")
+    change = scipy.fft.idctn(augmenter.unet(tf.constant(spectrum)).numpy(), axes=(1, 2), norm="ortho")
+    np.testing.assert_allclose(augmenter(images), images + 127.5 * change, atol=0.01)
+
+
+def test_a_restrained_augmenter_can_neither_grow_its_contrast_nor_draw_a_checkerboard():
+    augmenter, images = Augmenter(), random_batch()[0]["images"]
+    augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
+    drawn = augmenter(images).numpy()
+    augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
+    np.testing.assert_allclose(augmenter(images), drawn, atol=0.5)
+    assert 0 <= drawn.min() < drawn.max() <= 255
+    assert np.ptp(augmenter.unet(tf.ones([1, 40, 40, 3]))[0, 18:22, 18:22], axis=(0, 1)).max() < 0.01
+
+
 def test_an_episode_holds_out_one_whole_domain_and_every_domain_has_its_turn():
     method, held_out = make(inner_steps=2), []
     for step in range(24):
@@ -59,14 +76,19 @@ def test_the_augmented_share_keeps_its_labels(share, count):
 
 
 def test_the_augmenter_descends_the_hypergradient_at_the_classifiers_new_weights():
-    method = make(neumann_terms=3, neumann_step=0.05)
+    method = make(neumann_terms=3, neumann_step=0.05, inner_steps=2, augmented_share=1.0)
+    method.step.assign(1)
     before, (sources, target) = method.augmenter.get_weights(), episode(method)
     tf.function(method.train_step)(tensors(random_batch()))
     change = flat(method.augmenter.weights) - flat(before)
     method.augmenter.set_weights(before)
-    method.step.assign(0)
+
+    def inner():
+        with keras.StatelessScope():
+            return method.loss(sources.labels, method.classifier(method.augmenter(sources.images), training=True))
+
     expected = dgtf.hypergradient(
-        *(lambda: method.inner_loss(sources), lambda: method.outer_loss(target)),
+        *(inner, lambda: method.loss(target.labels, method.classifier(target.images))),
         *(method.classifier.trainable_weights, method.augmenter.trainable_weights, 3, 0.05),
     )
     assert np.abs(change).max() > 1e-4

@@ -1,5 +1,6 @@
 """`<domain>/<class>/<image>`, with or without `train` and `val` above or below the domain."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from dgtf.data.decoding import images_under, is_image, is_stray
 from dgtf.data.index import SPLITS, Index, Row
 from dgtf.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def read_folders(root: Path) -> Index:
@@ -45,6 +48,8 @@ def _splits(folder: Path) -> list[tuple[str, Path]]:
 
 def _domain_rows(root: Path, folder: Path, domain: str, outer_split: str) -> Iterator[Row]:
     for split, part in [(outer_split, folder)] if outer_split else _splits(folder):
+        if _holds_images(part):
+            log.warning("%s has images that are in no class's folder. They are left out.", part)
         for class_folder in subfolders(part):
             prefix = class_folder.relative_to(root).as_posix()
             for image in images_under(class_folder):
