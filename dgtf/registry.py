@@ -1,5 +1,6 @@
 """Makes methods and backbones reachable from recipes by name."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from dgtf.methods.mldg import MLDG
 from dgtf.methods.vdn import VDN
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.classifier import Classifier
+from dgtf.networks.precision import float32_copy
 from dgtf.settings.methods import METHOD_SETTINGS
 from dgtf.settings.models import MODEL_SETTINGS, ModelSettings
 
@@ -47,10 +49,30 @@ def register_backbone(name: str, *, settings: type[ModelSettings] = ModelSetting
 
     def register(function: B) -> B:
         _refuse_second(name, BACKBONES, function)
-        BACKBONES[name], MODEL_SETTINGS[name] = function, settings
+
+        @functools.wraps(function)
+        def build(settings: ModelSettings, *, image_size: tuple[int, int], class_names: list[str]) -> Classifier:
+            classifier = function(settings, image_size=image_size, class_names=class_names)
+            _check_backbone(name, classifier, class_names)
+            return classifier
+
+        BACKBONES[name], MODEL_SETTINGS[name] = build, settings
         return function
 
     return register
+
+
+def _check_backbone(name: str, classifier: object, class_names: list[str]) -> None:
+    """Finds now what would otherwise fail only when training ends, and the model is saved."""
+    if not isinstance(classifier, Classifier) or classifier.class_names != class_names:
+        raise InputError(f"The backbone '{name}' must return a dgtf.Classifier with the class_names it is given.")
+    try:
+        float32_copy(classifier)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The backbone '{name}' cannot be saved and loaded safely. Replace any Lambda with a layer class, and "
+            "mark your classes with @keras.saving.register_keras_serializable()."
+        ) from error
 
 
 def _refuse_second(name: str, registry: dict, newcomer: Callable) -> None:

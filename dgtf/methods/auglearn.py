@@ -1,5 +1,6 @@
 """Learning to augment by implicit differentiation (Wang et al., BMVC 2022). See docs/methods/auglearn.md."""
 
+import math
 import warnings
 import zlib
 from collections.abc import Callable
@@ -52,15 +53,13 @@ class AugLearn(Method):
             raise InputError("Give `augment` to AugLearn, and `perturb` to the method that it wraps.")
         kwargs.setdefault("num_domains", base.num_domains)
         super().__init__(base.classifier, base=base.settings, **kwargs)
-        self._tracker.unlock()
         self.base = base
-        self._tracker.lock()
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         sources, target = self.split_episode(self.start_step(data))
-        augmented = self.augmented(sources)
-        self.base.train_step(augmented.pack())
-        self.log(shift=tf.reduce_mean(tf.abs(augmented.images - sources.images)) / self.settings.augmented_share)
+        batch, shift = self.training_batch(sources)
+        self.base.train_step(batch.pack())
+        self.log(shift=shift)
         if self.settings.learning == "implicit":
             self.every(self.settings.inner_steps, partial(self._hyper_step, sources, target))
         elif self.settings.learning == "direct":
@@ -80,19 +79,19 @@ class AugLearn(Method):
         order = tf.argsort(tf.cast(batch.domains == held_out, tf.int32), stable=True)
         return batch.take(order[: size - size // count]), batch.take(order[size - size // count :])
 
-    def augmented(self, batch: Batch) -> Batch:
-        """The batch with `augmented_share` of its images, chosen at random, passed through the augmenter."""
-        size = noise.batch_size(batch.images)
-        count = -(-size * round(self.settings.augmented_share * 1000) // 1000)
+    def training_batch(self, sources: Batch) -> tuple[Batch, tf.Tensor]:
+        """The pseudo sources with augmented copies of some, and how far the augmenter moved those."""
+        # Rounded up in integers, since the batch's size may be a tensor.
+        count = -(-noise.batch_size(sources.images) * math.ceil(self.settings.augmented_share * 1000) // 1000)
         with self.sandbox("choice"):
-            order = self.noise.partners(batch.images)
-        shuffled = tf.gather(batch.images, order)
-        images = tf.concat([self.augmenter(shuffled[:count]), shuffled[count:]], axis=0)
-        return batch.with_images(tf.gather(images, tf.math.invert_permutation(order)))
+            chosen = sources.take(self.noise.partners(sources.images)[:count])
+        copies = chosen.with_images(self.augmenter(chosen.images))
+        shift = tf.reduce_mean(tf.abs(copies.images - chosen.images))
+        return (sources.joined(copies) if self.settings.keep_raw else copies), shift
 
     def inner_loss(self, sources: Batch) -> tf.Tensor:
         with self.sandbox("inner"):
-            return self.base.classifier_loss(self.augmented(sources)) + self.weight_penalty()
+            return self.base.classifier_loss(self.training_batch(sources)[0]) + self.weight_penalty()
 
     def outer_loss(self, target: Batch) -> tf.Tensor:
         return self.task_loss(target, self.classifier(target.images, training=False))
@@ -130,7 +129,7 @@ class AugLearn(Method):
         self.log(outer=loss)
 
     def compute_losses(self, batch: Batch) -> Losses:
-        return self.base.compute_losses(self.augmented(batch))
+        return self.base.compute_losses(self.training_batch(batch)[0])
 
     def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
         return {"augmented": {"raw": images, "augmented": self.augmenter(images)}, **self.base.illustrate(images)}

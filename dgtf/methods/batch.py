@@ -33,6 +33,10 @@ class Batch(NamedTuple):
     def take(self, positions: tf.Tensor) -> Self:
         return type(self)(*(None if part is None else tf.gather(part, positions) for part in self))
 
+    def joined(self, other: Self) -> Self:
+        pairs = zip(self, other, strict=True)
+        return type(self)(*(None if own is None else tf.concat([own, more], axis=0) for own, more in pairs))
+
     def weighted(self, factors: tf.Tensor) -> Self:
         """With each sample's weight multiplied by its factor."""
         if self.weights is not None:

@@ -135,6 +135,7 @@ class AugLearnSettings(MethodSettings):
     space: Literal["pixels", "frequency"] = "pixels"
     learning: Literal["implicit", "direct", "frozen"] = "implicit"
     augmented_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    keep_raw: bool = True
     residual: bool = False
     restrained: bool = True
     inner_steps: Count = 5

@@ -7,7 +7,6 @@ import keras
 
 from dgtf.augment.appearance import AmplitudeMix, NegateChannels
 from dgtf.augment.geometry import RandomCrop, RandomFlip
-from dgtf.errors import InputError
 from dgtf.methods.base import Method
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.classifier import Classifier
@@ -27,8 +26,6 @@ def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int
     keras.utils.set_random_seed(train.seed)
     with dtype_policy(devices.choose_precision(train.precision)):
         classifier = BACKBONES[recipe.model.backbone](recipe.model, image_size=data.image_size, class_names=classes)
-    if not isinstance(classifier, Classifier) or classifier.class_names != classes:
-        raise InputError(f"The backbone '{recipe.model.backbone}' must return a dgtf.Classifier with its class_names.")
     classifier.resize = data.resize
     innermost = getattr(recipe.method, "base", recipe.method)
     if getattr(innermost, "reconstruction", None) == "perceptual" and not recipe.model.weights:

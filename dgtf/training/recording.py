@@ -1,8 +1,10 @@
 """Writes a run folder."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from scipy.special import softmax
@@ -64,32 +66,25 @@ class Recorder:
         files.write_json(run.history_file, {"format": FORMAT, "records": trainer.journal.records}, indent=None)
 
         # What is measured is what ships, and that is float32.
-        has_networks = bool(trainer.method.auxiliary_groups())
-        saved = float32_copy(trainer.method if has_networks else trainer.method.classifier)
-        classifier = saved.classifier if has_networks else saved
+        method = float32_copy(trainer.method) if trainer.method.auxiliary_groups() else None
+        classifier = float32_copy(trainer.method.classifier) if method is None else method.classifier
         logits = Logits(classifier)
         validation_logits = logits(trainer.validation, "Validating")
         classifier.temperature = fit_temperature(trainer.validation.labels, validation_logits)
-        for model, path in {
-            classifier: run.classifier_file,
-            **({saved: run.method_file} if has_networks else {}),
-        }.items():
-            with files.atomic(path) as partial:
-                model.save(partial)
+        _save(classifier, run.classifier_file)
+        if method is not None:
+            _save(method, run.method_file)
 
         result = self._describe(classifier)
         self._add_scores(result, "val", trainer.validation, validation_logits)
-        data = trainer.recipe.data
-        tested = Examples.load(
-            trainer.train.index[:0] if target is None else target, trainer.classes, data.image_size, data.resize
-        )
+        rows = trainer.train.index[:0] if target is None else target
+        tested = Examples.load(rows, trainer.classes, classifier.image_size, classifier.resize)
         self._add_scores(result, "target", tested, logits(tested, "Testing"))
         files.write_json(run.split_file, {**self.split, "target": _rows(tested)}, indent=None)
 
-        files.remove(run.path / "savedmodel")
-        Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index).savedmodel(
-            run.path / "savedmodel"
-        )
+        publisher = Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index)
+        files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
+        publisher.savedmodel(run.path / "savedmodel")
         files.write_json(run.result_file, result)
 
     def _describe(self, classifier: Classifier) -> dict[str, Any]:
@@ -167,6 +162,11 @@ class Recorder:
                 f"The source images are not those that {self.run.path} began with:{listing}\n"
                 "Restore them, or choose another --out."
             )
+
+
+def _save(model: keras.Model, path: Path) -> None:
+    with files.atomic(path) as partial:
+        model.save(partial)
 
 
 def _rows(examples: Examples) -> list[list]:

@@ -69,14 +69,17 @@ def test_an_episode_holds_out_one_whole_domain_and_every_domain_has_its_turn():
 def test_the_augmented_share_keeps_its_labels(share, count):
     method = make(augmented_share=share)
     sources, _ = episode(method)
-    images = method.augmented(sources).images.numpy()
-    changed = (images != sources.images.numpy()).any(axis=(1, 2, 3))
-    assert changed.sum() == count
-    np.testing.assert_allclose(images[changed], method.augmenter(sources.images).numpy()[changed], atol=1e-2)
+    batch, _ = method.training_batch(sources)
+    np.testing.assert_array_equal(batch.images[:8], sources.images)
+    distances = np.abs(batch.images.numpy()[8:, None] - method.augmenter(sources.images).numpy()).max(axis=(2, 3, 4))
+    originals = distances.argmin(axis=1)
+    assert len(set(originals)) == count
+    assert distances.min(axis=1).max() < 0.01
+    np.testing.assert_array_equal(batch.labels[8:], sources.labels.numpy()[originals])
 
 
 def test_the_augmenter_descends_the_hypergradient_at_the_classifiers_new_weights():
-    method = make(neumann_terms=3, neumann_step=0.05, inner_steps=2, augmented_share=1.0)
+    method = make(neumann_terms=3, neumann_step=0.05, inner_steps=2, augmented_share=1.0, keep_raw=False)
     method.step.assign(1)
     before, (sources, target) = method.augmenter.get_weights(), episode(method)
     tf.function(method.train_step)(tensors(random_batch()))
@@ -111,7 +114,7 @@ def test_the_pseudo_target_never_trains_the_classifier_and_the_augmenter_waits_f
 
 
 def test_without_meta_learning_the_augmenter_descends_the_loss_on_the_augmented_pseudo_target():
-    method = make(rate=0.01, learning="direct")
+    method = make(rate=1e-4, learning="direct")
     before, (_, target) = method.augmenter.get_weights(), episode(method)
     method.train_step(tensors(random_batch()))
     learned = method.outer_loss(target.with_images(method.augmenter(target.images)))
@@ -134,7 +137,7 @@ def test_over_vdn_the_inner_loss_is_the_task_loss_alone():
     method.compile()
     sources, _ = episode(method)
     with method.sandbox("inner"):
-        terms = base.compute_losses(method.augmented(sources)).terms
+        terms = base.compute_losses(method.training_batch(sources)[0]).terms
     assert float(method.inner_loss(sources)) == pytest.approx(float(terms["task"] + terms["task_swapped"]))
 
 

@@ -1,0 +1,104 @@
+"""What happens between steps: logs, validation, checkpoints, and stopping."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import keras
+
+from dgtf import progress
+from dgtf.errors import RunError
+from dgtf.training import checkpoints
+
+if TYPE_CHECKING:
+    from dgtf.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Monitor(keras.callbacks.Callback):
+    """`fit` runs as one long epoch, since schedules count steps."""
+
+    def __init__(
+        self,
+        trainer: "Trainer",
+        folder: Path | None,
+        on_record: Callable[[dict[str, float]], None] | None,
+        advance: progress.Advance,
+        signals: list[int],
+    ) -> None:
+        super().__init__()
+        self.trainer, self.folder, self.on_record = trainer, folder, on_record
+        self.advance, self.signals = advance, signals
+        self.settings, self.step = trainer.recipe.train, trainer.step
+        self.clock: float | None = None  # None through the first call, which compiles.
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        settings, journal, before = self.settings, self.trainer.journal, self.step
+        self.step = step = min(before + settings.steps_per_execution, settings.steps)
+        if self.clock is not None:
+            journal.timed_steps += step - before
+            journal.timed_seconds += time.perf_counter() - self.clock
+        self._check_finite(logs)
+
+        def is_due(period: int) -> bool:
+            return step // period > before // period or step == settings.steps
+
+        self.trainer.selection.after_step(before, step)
+        if is_due(max(10, settings.steps // 100)):
+            self._record(logs)
+            self.model.reset_metrics()
+        if is_due(math.ceil(settings.steps / settings.validations)):
+            value = self.trainer.validate()
+            self.trainer.selection.after_validation(step, value)
+            self._record({f"val_{settings.metric}": value})
+            log.info("Step %d of %d: loss %.3f, validation %.1f%%", step, settings.steps, logs["loss"], 100 * value)
+        signals = list(self.signals)
+        if self.folder and (signals or is_due(settings.checkpoint_every)):
+            checkpoints.save(self.folder, step, self.trainer.variables, asdict(journal))
+        if signals:
+            raise KeyboardInterrupt(f"Stopped and saved at step {step}. Add --resume to go on." if self.folder else "")
+        self.advance(step - before, " ".join(f"{name} {value:.3g}" for name, value in logs.items()))
+        self.clock = time.perf_counter()
+
+    def _record(self, values: dict[str, float]) -> None:
+        record = {"step": self.step, **{name: float(value) for name, value in values.items()}}
+        self.trainer.journal.records.append(record)
+        if self.on_record:
+            self.on_record(record)
+
+    def _check_finite(self, logs: dict[str, float]) -> None:
+        if broken := [name for name, value in logs.items() if not math.isfinite(value)]:
+            terms = ", ".join(f"'{name}'" for name in [name for name in broken if name != "loss"] or broken)
+            raise RunError(
+                f"The loss {terms} is not finite at step {self.step}. Lower its weight or the learning rate "
+                "(train.optimizer.learning_rate), or set train.optimizer.clip_norm."
+            )
+
+
+@contextmanager
+def noting_signals() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM wait for the end of the step, so that it can be saved. A second Ctrl-C does not."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
