@@ -9,6 +9,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from dgtf.data.decoding import encode
 from dgtf.data.resizing import resize_image
+from dgtf.evaluation.inference import never_alone
 from dgtf.networks.classifier import Classifier
 
 
@@ -16,7 +17,7 @@ def write_savedmodel(classifier: Classifier, folder: Path) -> None:
     size, names = classifier.image_size, classifier.class_names
 
     def answer(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        probabilities = classifier.probabilities(tf.cast(images, tf.float32))
+        probabilities = never_alone(classifier.probabilities, tf.cast(images, tf.float32))
         return {"label": tf.gather(names, tf.argmax(probabilities, axis=1)), "probabilities": probabilities}
 
     def fitted(image: tf.Tensor) -> tf.Tensor:

@@ -10,9 +10,15 @@ from dgtf.data.batches import Examples
 from dgtf.networks.classifier import Classifier
 
 
+def never_alone(function: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> tf.Tensor:
+    """`function(images)`, with a lone image doubled: for a batch of one, oneDNN can pick a kernel 40 times slower."""
+    count = tf.shape(images)[0]
+    return function(tf.concat([images, images[: tf.maximum(2 - count, 0)]], axis=0))[:count]
+
+
 def on_pixels(function: Callable[[tf.Tensor], tf.Tensor], size: tuple[int, int]) -> Callable[[np.ndarray], np.ndarray]:
     """`function` as a graph that takes any number of uint8 images."""
-    graph = tf.function(lambda images: function(tf.cast(images, tf.float32)), autograph=False)
+    graph = tf.function(lambda images: never_alone(function, tf.cast(images, tf.float32)), autograph=False)
     concrete = graph.get_concrete_function(tf.TensorSpec([None, *size, 3], tf.uint8))
     return lambda images: concrete(tf.constant(images)).numpy()
 
