@@ -78,9 +78,11 @@ def test_offline_and_for_other_benchmarks_the_message_names_the_flag(hub):
 
 
 def test_tfds_serves_a_benchmark_and_dgtf_reads_it_back(tmp_path, monkeypatch):
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     assert dgtf.register_tfds() == [f"dgtf_{name}" for name in BENCHMARKS]
     import tensorflow_datasets as tfds
+
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))  # It read the variable on import.
 
     names, domains = list("gfedcba"), BENCHMARKS["pacs"].domains
     for domain in domains:
