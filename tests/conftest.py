@@ -38,6 +38,12 @@ def float64():
 
 
 @pytest.fixture(scope="session")
+def strategy():
+    """One for all tests: the collectives of two in one process take each other's keys."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@pytest.fixture(scope="session")
 def real_data():
     if "DGTF_TEST_DATA" not in os.environ:
         pytest.skip("DGTF_TEST_DATA does not name a folder with pacs and digits4")

@@ -172,9 +172,10 @@ class Method(keras.Model):
         """A sandbox with a gradient tape. On leaving it, the batch-norm statistics that it saw are kept."""
         with self.sandbox("losses") as scope, tf.GradientTape(persistent=True) as tape:
             yield tape
-        for variable in self.non_trainable_weights:
-            if (value := scope.get_current_value(variable)) is not None:
-                variable.assign(value)
+        changed = [weight for weight in self.non_trainable_weights if scope.get_current_value(weight) is not None]
+        values = descent.replica_mean([scope.get_current_value(weight) for weight in changed])
+        for weight, value in zip(changed, values, strict=True):
+            weight.assign(value)
 
     def start_step(self, data: Any) -> Batch:
         batch = Batch.unpack(data)

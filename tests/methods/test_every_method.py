@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import dgtf
 from dgtf.methods.batch import Batch
@@ -120,8 +119,7 @@ def test_mixed_precision_steps_as_float32_does(name, policy):
 
 
 @every_method
-def test_replicas_stay_identical(name):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def test_replicas_stay_identical(name, strategy):
     with strategy.scope():
         method = compiled(name, dropout=0.1)
     start = flat(method.trainable_weights)

@@ -65,8 +65,7 @@ def test_mistakes_that_would_train_wrongly_are_refused():
         method.fit(dataset().map(lambda x, y: (x["images"], y, x["domains"])))
 
 
-def test_replicas_draw_different_noise():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def test_replicas_draw_different_noise(strategy):
     with strategy.scope():
         method = dgtf.ERM(tiny_classifier())
 

@@ -163,9 +163,9 @@ def test_selection_takes_the_best_validation_or_the_average_with_fresh_statistic
         np.testing.assert_allclose(flat(trainer.method.classifier.weights), expected(), atol=1e-7)
 
 
-def test_two_replicas_train_as_one_device_does_on_the_same_batches(domains):
+def test_two_replicas_train_as_one_device_does_on_the_same_batches(domains, strategy):
     alone = trainer_for(domains, {"train.optimizer.clip_norm": 0.1, "train.optimizer.name": "sgd"})
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with strategy.scope():
         together = trainer_for(domains, {"train.optimizer.clip_norm": 0.1, "train.optimizer.name": "sgd"})
     together.method.set_weights(alone.method.get_weights())
     for trainer in (alone, together):
