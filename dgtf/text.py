@@ -17,3 +17,14 @@ def latex(text: object) -> str:
     escaped = re.sub(r"[\\~^&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), str(text))
     symbols = re.sub(r"[<>|]", r"$\g<0>$", escaped).replace("±", r"$\pm$").replace("†", r"$\dagger$")
     return f"{{{symbols}}}" if symbols.startswith(("[", "*")) else symbols  # After `\\`, these would be options.
+
+
+def markdown_table(table: list[list[str]]) -> str:
+    header, *rows = table
+    return "".join(f"| {' | '.join(map(markdown, row))} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def latex_table(table: list[list[str]]) -> str:
+    header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in table)
+    opening = r"\begin{tabular}{l" + "r" * (len(table[0]) - 1) + "}"
+    return "\n".join([opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])

@@ -63,11 +63,10 @@ def _read_folder(folder: Path, dataset: str) -> Index:
             return read_parquet(tables)
     # The benchmark may lie one level down: in another tool's data folder, or in its archive's wrapper.
     children = {fold(child.name): child for child in subfolders(folder)}
-    wanted = [BENCHMARKS[dataset]] if dataset in BENCHMARKS else []
-    wrappers = [
-        name for benchmark in (BENCHMARKS.values() if len(children) == 1 else wanted) for name in benchmark.folders
-    ]
-    for name in [*wrappers, *(["images"] if len(children) == 1 else [])]:
+    wrappers = list(BENCHMARKS[dataset].folders) if dataset in BENCHMARKS else []
+    if len(children) == 1:
+        wrappers += ["images", *(name for benchmark in BENCHMARKS.values() for name in benchmark.folders)]
+    for name in wrappers:
         if fold(name) in children:
             return _read_folder(children[fold(name)], dataset)
     if dataset == "mini_domainnet":

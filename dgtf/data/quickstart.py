@@ -17,9 +17,9 @@ _VERSION = 1
 _SIZE = 32
 _PER_CLASS = 110
 _FONTS = (
-    *("DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-BoldOblique", "DejaVuSerif", "DejaVuSerif-Bold"),
-    *("DejaVuSansMono-Bold", "STIXGeneralBol", "STIXGeneralBolIta", "cmb10", "cmtt10"),
-)
+    "DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-BoldOblique", "DejaVuSerif", "DejaVuSerif-Bold",
+    "DejaVuSansMono-Bold", "STIXGeneralBol", "STIXGeneralBolIta", "cmb10", "cmtt10",
+)  # fmt: skip
 
 
 def quickstart_folder() -> Path:

@@ -45,7 +45,8 @@ def report_unknown_classes(labels: np.ndarray, names: np.ndarray) -> dict[str, i
     if unknown:
         log.warning(
             "%d images have a class that the model was not trained on (%s). The scores leave them out.",
-            *(sum(unknown.values()), abridge(sorted(unknown))),
+            sum(unknown.values()),
+            abridge(sorted(unknown)),
         )
     return unknown
 

@@ -10,12 +10,12 @@ from scipy.special import stdtrit
 
 from dgtf import files
 from dgtf.experiments.sweep import Cell, Sweep
-from dgtf.text import latex, markdown
+from dgtf.text import latex_table, markdown_table
 
 _COLUMNS = (
-    *("method", "steps", "batch_size", "val_accuracy", "val_balanced_accuracy", "target_accuracy"),
-    *("target_balanced_accuracy", "target_calibration_error", "target_seen_in_tuning", "images_per_second"),
-)
+    "method", "steps", "batch_size", "val_accuracy", "val_balanced_accuracy", "target_accuracy",
+    "target_balanced_accuracy", "target_calibration_error", "target_seen_in_tuning", "images_per_second",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,7 @@ class Summary:
 
     def scores(self, recipe: str, target: str) -> dict[int, float]:
         """By seed, in points."""
-        own = {
-            c.seed: r[f"target_{self.metric}"]
-            for c, r in self.results.items()
-            if (c.recipe, c.target) == (recipe, target)
-        }
+        own = {seed: result[f"target_{self.metric}"] for seed, result in self._by_seed(recipe, target).items()}
         return {seed: 100 * value for seed, value in own.items() if value is not None}
 
     def averages(self, recipe: str) -> dict[int, float]:
@@ -84,10 +80,7 @@ class Summary:
         """The header, then a row for each recipe."""
         rows = [["Recipe", *self.targets, "Average", f"Against {self.baseline} [95% interval]"]]
         for recipe in self.recipes:
-            cells = [
-                f"{Estimate(list(self.scores(recipe, t).values()))}{'†' * self._was_tuned_on(recipe, t)}"
-                for t in self.targets
-            ]
+            cells = [self._entry(recipe, target) for target in self.targets]
             gain = "" if recipe == self.baseline else self.difference(recipe, self.baseline).as_difference()
             rows.append([recipe, *cells, str(Estimate(list(self.averages(recipe).values()))), gain])
         return rows
@@ -100,16 +93,8 @@ class Summary:
             notes.append("† Tuning saw this domain, so the score is optimistic.")
         if missing := len(self.sweep.cells) - len(self.results):
             notes.append(f"{missing} of {len(self.sweep.cells)} runs have failed or are unfinished.")
-        if (
-            len(
-                {
-                    result["steps"] * result["batch_size"]
-                    for c, result in self.results.items()
-                    if c.target == self.targets[0]
-                }
-            )
-            > 1
-        ):
+        budgets = {(cell.target, result["steps"] * result["batch_size"]) for cell, result in self.results.items()}
+        if len(budgets) > len({target for target, _ in budgets}):
             notes.append("The recipes trained on different numbers of images.")
         return notes
 
@@ -141,33 +126,22 @@ class Summary:
 
     def write(self) -> None:
         """`results.csv` with a row for each run, and the table as CSV, Markdown and LaTeX."""
-        folder, (header, *rows) = self.sweep.path, self.table()
+        folder, table = self.sweep.path, self.table()
         with files.spreadsheet(folder / "results.csv") as write:
             write(["recipe", "target", "seed", "finished", *_COLUMNS])
             for cell in self.sweep.cells:
-                write(
-                    [
-                        cell.recipe,
-                        cell.target,
-                        cell.seed,
-                        cell in self.results,
-                        *map(self.results.get(cell, {}).get, _COLUMNS),
-                    ]
-                )
+                result = self.results.get(cell, {})
+                write([cell.recipe, cell.target, cell.seed, bool(result), *map(result.get, _COLUMNS)])
         with files.spreadsheet(folder / "table.csv") as write:
-            for row in (header, *rows):
+            for row in table:
                 write(row)
-        lines = [" | ".join(map(markdown, row)) for row in (header, ["---"] * len(header), *rows)]
-        files.write_text(
-            folder / "table.md", "".join(f"| {line} |\n" for line in lines) + "\n" + " ".join(self.notes()) + "\n"
-        )
-        head, *body = (" & ".join(map(latex, row)) + r" \\" for row in (header, *rows))
-        opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
-        files.write_text(
-            folder / "table.tex", "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"])
-        )
+        files.write_text(folder / "table.md", f"{markdown_table(table)}\n{' '.join(self.notes())}\n")
+        files.write_text(folder / "table.tex", latex_table(table))
 
-    def _was_tuned_on(self, recipe: str, target: str) -> bool:
-        return any(
-            r["target_seen_in_tuning"] for c, r in self.results.items() if (c.recipe, c.target) == (recipe, target)
-        )
+    def _by_seed(self, recipe: str, target: str) -> dict[int, dict[str, Any]]:
+        cells = (cell for cell in self.results if (cell.recipe, cell.target) == (recipe, target))
+        return {cell.seed: self.results[cell] for cell in cells}
+
+    def _entry(self, recipe: str, target: str) -> str:
+        was_seen = any(result["target_seen_in_tuning"] for result in self._by_seed(recipe, target).values())
+        return f"{Estimate(list(self.scores(recipe, target).values()))}{'†' if was_seen else ''}"

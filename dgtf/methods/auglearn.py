@@ -34,7 +34,7 @@ class AugLearn(Method):
 
     Example:
         method = dgtf.AugLearn(dgtf.MixStyle(classifier), num_domains=3)
-        method.compile("adam", metrics=["accuracy"], augmenter_optimizer=keras.optimizers.Adam(1e-3))
+        method.compile("adam", metrics=["accuracy"])
         method.fit(balanced_batches)
 
     Args:

@@ -129,7 +129,8 @@ class Recorder:
         if role == "target" and examples.unreadable:
             log.warning(
                 "%d target images cannot be read, and the scores leave them out. result.json lists them: %s",
-                *(len(examples.unreadable), abridge(list(examples.unreadable), 3)),
+                len(examples.unreadable),
+                abridge(list(examples.unreadable), 3),
             )
 
     def _draw(self, step: int) -> None:

@@ -52,10 +52,9 @@ def train(
 
     trainer = Trainer(recipe, sources)
     log.info(
-        "Training %s on %s: %d images, %d classes, %d steps of %d. %s",
-        *(recipe.method.name, ", ".join(sources.domains), len(trainer.train), len(sources.classes)),
-        *(recipe.train.steps, recipe.train.batch_size),
-        f"The target, {target}, stays sealed until the end." if target else "No domain is held out.",
+        f"Training {recipe.method.name} on {', '.join(sources.domains)}: {len(trainer.train)} images, "
+        f"{len(sources.classes)} classes, {recipe.train.steps} steps of {recipe.train.batch_size}. "
+        + (f"The target, {target}, stays sealed until the end." if target else "No domain is held out.")
     )
     if sources.split_by_dgtf:
         log.info("The data names no validation images, so dgtf split off %d itself.", len(trainer.validation))

@@ -119,6 +119,14 @@ def test_lists_survive_dead_prefixes_other_spellings_and_their_own_numbering(tmp
     ]
 
 
+def test_a_missing_domain_never_borrows_anothers_images(tmp_path):
+    tree(tmp_path, "a/train/cat/1.png", "a/train/dog/1.png")
+    for domain in "ab":
+        (tmp_path / f"{domain}.txt").write_text(f"old/{domain}/train/cat/1.png 0\nold/{domain}/train/dog/1.png 1")
+    with pytest.raises(InputError, match="None of the images that .*b.txt"):
+        open_data(str(tmp_path))
+
+
 def test_lists_without_class_folders_use_their_numbers_and_their_names(tmp_path):
     tree(tmp_path, *(f"img/{number}.png" for number in range(4)))
     (tmp_path / "north.txt").write_text("img/0.png 1\nimg/1.png 2\n")

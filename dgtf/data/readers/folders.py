@@ -21,7 +21,7 @@ def read_folders(root: Path) -> Index:
         for name, folder in [(root.name, part)] if is_one_domain else [(child.name, child) for child in children]:
             rows.extend(_domain_rows(root, folder, name, split))
     if not rows:
-        raise InputError(f"{root} holds no images as <domain>/<class>/<image>. docs/data.md shows the layouts.")
+        raise InputError(f"{root} holds no images as <domain>/<class>/<image>. For a manifest, name the file itself.")
     return Index.from_rows(root, rows)
 
 
@@ -38,12 +38,12 @@ def _splits(folder: Path) -> list[tuple[str, Path]]:
     children = subfolders(folder)
     splits = [(SPLITS[child.name.lower()], child) for child in children if child.name.lower() in SPLITS]
     splits = [(split, child) for split, child in splits if subfolders(child)]
-    others = (
-        [child for child in children if child.name.lower() not in SPLITS and any(images_under(child))] if splits else []
-    )
+    if not splits:
+        return [("", folder)]
+    others = [child for child in children if child.name.lower() not in SPLITS and any(images_under(child))]
     if others and not any(map(subfolders, others)):
         raise InputError(f"{others[0]} lies beside the split '{splits[0][1].name}'. Move it into a split, or away.")
-    return splits if splits and not others else [("", folder)]
+    return [("", folder)] if others else splits  # Beside other domains, `test` is a domain too.
 
 
 def _domain_rows(root: Path, folder: Path, domain: str, outer_split: str) -> Iterator[Row]:

@@ -46,20 +46,15 @@ def read_lists(root: Path, lists: list[Path]) -> Index:
     tested_whole = set()
     for row in sorted(listed, key=lambda row: row.split in ("test", "")):
         first = rows.setdefault(row.path, row)
-        if (first.label, fold(first.domain)) != (row.label, fold(row.domain)) or {first.split, row.split} == {
-            "train",
-            "val",
-        }:
+        is_same = (first.label, fold(first.domain)) == (row.label, fold(row.domain))
+        if not is_same or {first.split, row.split} == {"train", "val"}:
             raise InputError(f"The lists in {lists[0].parent} disagree about {row.path}. Keep one of its lines.")
         if row.split == "test" != first.split:
             tested_whole.add(row.domain)  # As in PACS, whose test lists repeat the other two.
-    return Index.from_rows(
-        root,
-        (
-            row._replace(split="") if row.domain in tested_whole and row.split == "test" else row
-            for row in rows.values()
-        ),
-    )
+    for path, row in rows.items():
+        if row.split == "test" and row.domain in tested_whole:
+            rows[path] = row._replace(split="")
+    return Index.from_rows(root, rows.values())
 
 
 def _has_class_folders(lists: Iterable[list[Entry]]) -> bool:
@@ -76,7 +71,7 @@ def _rows(root: Path, file: Path, entries: list[Entry], has_class_folders: bool)
     split = next((SPLITS[word.lower()] for word in words if word.lower() in SPLITS), "")
     list_name = "_".join(word for word in words if word.lower() not in (*SPLITS, "kfold", "list"))
     all_folders = {folders for folders, _, _ in entries}
-    places = {folders: _find(root, file, folders, 2 if has_class_folders else 1) for folders in all_folders}
+    places = {folders: _find(root, file, folders, has_class_folders) for folders in all_folders}
     if not any(places.values()):
         raise InputError(
             f"None of the images that {file} lists is under {root}, such as {entries[0][1]}. "
@@ -108,14 +103,17 @@ def _domain_folder(folders: tuple[str, ...], has_class_folders: bool) -> str:
     return next((name for name in reversed(above) if name.lower() not in (*SPLITS, "images")), "")
 
 
-def _find(root: Path, file: Path, folders: tuple[str, ...], shortest_tail: int) -> str | None:
+def _find(root: Path, file: Path, folders: tuple[str, ...], has_class_folders: bool) -> str | None:
     """The folder on disk that ends as `folders` does, relative to `root`. The longest match wins."""
     if folders[:1] == ("",) and Path("/".join(folders)).is_dir():
         return "/".join(folders)
     children = cache(lambda folder: {fold(child.name): child for child in subfolders(folder)})
-    bases = [file.parent, root, *children(root).values(), root.parent, root.parent / "images"]
-    for start in range(max(len(folders) - shortest_tail, 0) + 1):
-        for base in filter(Path.is_dir, bases):
+    around = list(children(root).values()) or [root.parent, root.parent / "images"]  # It may hold only lists.
+    # The domain's folder must match too, or another domain's images could stand in.
+    domain = _domain_folder(folders, has_class_folders)
+    last_start = max((at for at, name in enumerate(folders) if domain and name == domain), default=len(folders) - 1)
+    for start in range(max(last_start, 0) + 1):
+        for base in filter(Path.is_dir, [file.parent, root, *around]):
             place: Path | None = base
             for name in folders[start:]:
                 if place:
