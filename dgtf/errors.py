@@ -15,7 +15,7 @@ class RunError(RuntimeError):
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `word`, and lists them if they are few."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=0.4)
+    nearest = difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=0.5)
     hint = f"Did you mean '{by_folded[nearest[0]]}'? " if nearest else ""
     return f"{hint}Choose from: {abridge(list(by_folded.values()), most=20)}."
 

@@ -38,17 +38,18 @@ def test_the_path_from_a_folder_of_images_to_a_new_site(tmp_path, monkeypatch, c
     assert "Learned augmentation" in page
 
 
-def test_a_method_and_a_backbone_from_outside_the_package(domains, tmp_path, monkeypatch):
+def test_a_method_and_a_backbone_from_outside_the_package(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("my_idea.py").write_text(blocks("guides/own-method.md", "python")[0])
-    Path("confident.toml").write_text(blocks("guides/own-method.md", "toml")[0])
+    for name, text in zip(["plain.toml", "confident.toml"], blocks("guides/own-method.md", "toml"), strict=True):
+        Path(name).write_text(text)
     (sweep,) = commands("guides/own-method.md")
     try:
-        assert command(*sweep, *SMALL, f"--data={domains}", "--seeds=0", "--target=red") == 0
+        assert command(*sweep, *SMALL, "--seeds=0") == 0
     finally:
         METHODS.pop("confidence_penalty", None)
-    run = Run(Path("runs/idea/confident/red/seed0"))
+    run = Run(Path("runs/idea/confident/photo/seed0"))
     assert (run.result["method"], run.recipe["model"]["depth"]) == ("confidence_penalty", 2)
     assert run.history[0]["confidence"] < 0
 

@@ -76,7 +76,7 @@ def run_sweep(
     answer, winner = summary.verdict()
     terminal.say("\n".join([*summary.notes(), "", answer]))
     if winner:
-        terminal.say(f"To train {winner} on all domains: {final_command(planned.recipe_file(winner), winner)}")
+        terminal.say(f"To train {winner} on all domains: {final_command(planned.recipe_file(winner))}")
     terminal.say(f"The results are in {out}, and `dgtf report` makes a page of them.")
     if failed:
         raise RunError(f"These runs failed, and the same command retries them: {'; '.join(map(str, failed))}.")

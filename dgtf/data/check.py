@@ -14,8 +14,10 @@ from PIL import Image, ImageOps
 from dgtf import progress
 from dgtf.data.decoding import UnreadableImage, decode
 from dgtf.data.index import Index, commonest, fold, renamed
+from dgtf.data.protocol import select_sources
 from dgtf.data.sheets import contact_sheet
-from dgtf.errors import abridge
+from dgtf.errors import InputError, abridge
+from dgtf.recipe.schema import DataSettings
 
 _IMBALANCE = 5
 _EXAMPLES = 10
@@ -44,12 +46,21 @@ def check_data(index: Index) -> DataReport:
     is_readable = np.array([isinstance(digest, bytes) for digest in digests])
     broken = [f"{path}: {why}" for path, why in zip(index.paths, digests, strict=True) if isinstance(why, str)]
     findings = [
-        Finding(f"{len(broken)} images cannot be read. Fix them, or set data.skip_broken=true.", broken, True),
+        Finding(f"Unreadable images: {len(broken)}. Fix them, or set data.skip_broken=true.", broken, True),
+        Finding("Training would refuse this data.", _refusals(index), True),
         *_class_findings(index),
         *_duplicate_findings(index[is_readable], [digest for digest in digests if isinstance(digest, bytes)]),
     ]
     sheet = _sheet(index[is_readable], classes) if is_readable.any() else None
     return DataReport(classes, counts, [finding for finding in findings if finding.details], sheet)
+
+
+def _refusals(index: Index) -> list[str]:
+    try:
+        select_sources(index, DataSettings())
+    except InputError as error:
+        return [str(error)]
+    return []
 
 
 def _class_findings(index: Index) -> Iterator[Finding]:
@@ -76,7 +87,9 @@ def _class_findings(index: Index) -> Iterator[Finding]:
     )
     groups = [rows for rows in _grouped(index.groups, range(len(index))) if index.groups[rows[0]]]
     shared = [index.groups[rows[0]] for rows in groups if len(set(index.domains[rows])) > 1]
-    yield Finding(f"{len(shared)} groups are in several domains, so a target is not wholly unseen.", shared[:_EXAMPLES])
+    yield Finding(
+        f"Groups in several domains, so that a target is not wholly unseen: {len(shared)}.", shared[:_EXAMPLES]
+    )
 
 
 def _duplicate_findings(index: Index, digests: list[bytes]) -> Iterator[Finding]:
@@ -85,13 +98,13 @@ def _duplicate_findings(index: Index, digests: list[bytes]) -> Iterator[Finding]
         "in several domains, which inflates target scores": [each for each in copies if len(set(each.domains)) > 1],
         "in several splits, which inflates validation": [each for each in copies if len(set(each.splits)) > 1],
         "under several classes": [each for each in copies if len(set(map(fold, each.labels))) > 1],
-        "twice in one domain, and dgtf's own split may part them": [
+        "in one domain, which dgtf's own split may part": [
             each for each in copies if len(set(each.domains)) == 1 and set(each.splits) == {""}
         ],
     }
     for kind, found in kinds.items():
         details = [" = ".join(each.paths[:4]) for each in found[:_EXAMPLES]]
-        yield Finding(f"{len(found)} images have duplicates {kind}.", details)
+        yield Finding(f"Images with duplicates {kind}: {len(found)}.", details)
 
 
 def _grouped(keys: Iterable[Hashable], values: Iterable) -> list[list]:

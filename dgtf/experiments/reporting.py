@@ -75,7 +75,7 @@ def _run_page(run: Run, data: str | Path | None) -> dict[str, Any]:
     return {
         "title": result["recipe"],
         "answer": answer,
-        "command": final_command(run.recipe_file, result["recipe"]),
+        "command": final_command(run.recipe_file),
         "table": [["Domain", "Role", "Images", "Accuracy", "Balanced accuracy", "Calibration error"], *rows],
         "notes": notes,
         "parts": {"": _draw(_run_drawings(Figures(run.path, data=data)))},
@@ -105,7 +105,7 @@ def _sweep_page(summary: Summary, data: str | Path | None) -> dict[str, Any]:
     return {
         "title": sweep.path.resolve().name,
         "answer": answer,
-        "command": winner and final_command(sweep.recipe_file(winner), winner),
+        "command": winner and final_command(sweep.recipe_file(winner)),
         "table": summary.table(),
         "notes": summary.notes(),
         "parts": parts,

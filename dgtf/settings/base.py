@@ -1,7 +1,7 @@
 """The base of all settings, and the wording of their errors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
@@ -35,8 +35,21 @@ class Settings(pydantic.BaseModel):
             return values
         for key in values:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+                raise ValueError(f"unknown key '{key}'. {cls._hint(key)}")
         return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+
+    @classmethod
+    def _hint(cls, key: str) -> str:
+        """The key may be misspelt, or belong in one of this table's own tables."""
+        inner = [path for path in cls._paths() if path.endswith(f".{'learning_rate' if key == 'lr' else key}")]
+        return f"Did you mean '{inner[0]}'?" if inner else suggest(key, cls.model_fields)
+
+    @classmethod
+    def _paths(cls) -> Iterator[str]:
+        for name, field in cls.model_fields.items():
+            yield name
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+                yield from (f"{name}.{path}" for path in field.annotation._paths())
 
 
 class MethodSettings(Settings):

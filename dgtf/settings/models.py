@@ -26,11 +26,10 @@ class ConvNetSettings(ModelSettings):
         return weights
 
 
+PRETRAINED = ("resnet18", "resnet50", "densenet121")
 MODEL_SETTINGS: dict[str, type[ModelSettings]] = {
     "convnet": ConvNetSettings,
-    "resnet18": ModelSettings,
-    "resnet50": ModelSettings,
-    "densenet121": ModelSettings,
+    **dict.fromkeys(PRETRAINED, ModelSettings),
 }
 
 

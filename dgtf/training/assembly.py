@@ -14,6 +14,7 @@ from dgtf.networks.precision import dtype_policy
 from dgtf.recipe.schema import Recipe
 from dgtf.registry import METHODS
 from dgtf.settings.base import MethodSettings
+from dgtf.settings.models import PRETRAINED
 from dgtf.training import devices
 from dgtf.training.optimizers import make_optimizer
 
@@ -27,9 +28,7 @@ def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int
     with dtype_policy(devices.choose_precision(train.precision)):
         classifier = BACKBONES[recipe.model.backbone](recipe.model, image_size=data.image_size, class_names=classes)
     classifier.resize = data.resize
-    innermost = getattr(recipe.method, "base", recipe.method)
-    if getattr(innermost, "reconstruction", None) == "perceptual" and not recipe.model.weights:
-        log.warning("With no model.weights, VDN's perceptual network is random. Try method.reconstruction=pixels.")
+    _warn_of_random_weights(recipe)
 
     geometry = [RandomCrop(*data.image_size)] if data.size_before_crop != data.image_size else []
     geometry += [RandomFlip()] if data.flip else []
@@ -47,6 +46,15 @@ def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int
         steps_per_execution=train.steps_per_execution,
     )
     return method
+
+
+def _warn_of_random_weights(recipe: Recipe) -> None:
+    if recipe.model.weights:
+        return
+    if recipe.model.backbone in PRETRAINED:
+        log.warning("model.weights is empty, so %s starts from random weights.", recipe.model.backbone)
+    if getattr(getattr(recipe.method, "base", recipe.method), "reconstruction", None) == "perceptual":
+        log.warning("With no model.weights, VDN's perceptual network is random. Try method.reconstruction=pixels.")
 
 
 def _method(

@@ -77,6 +77,8 @@ class Recorder:
 
         result = self._describe(classifier)
         self._add_scores(result, "val", trainer.validation, validation_logits)
+        if result["val_balanced_accuracy"] < 1.1 / len(trainer.classes):
+            log.warning("Validation is at chance: the model has learned nothing. Train longer, or check the labels.")
         rows = trainer.train.index[:0] if target is None else target
         tested = Examples.load(rows, trainer.classes, classifier.image_size, classifier.resize)
         self._add_scores(result, "target", tested, logits(tested, "Testing"))

@@ -37,10 +37,9 @@ def default_folder(recipe: Recipe) -> Path:
     return Path("runs", folder_name(f"{recipe.name}_{recipe.data.target}_seed{recipe.train.seed}"))
 
 
-def final_command(recipe_file: Path, name: str) -> str:
+def final_command(recipe_file: Path) -> str:
     """The command that trains a recipe on every domain, for shipping."""
-    out = Path("runs", folder_name(f"{name}_final"))
-    return shlex.join(["dgtf", "train", f"--recipe={recipe_file}", "--target=none", f"--out={out}"])
+    return shlex.join(["dgtf", "train", f"--recipe={recipe_file}", "--target=none", "--out=runs/final"])
 
 
 def check_folder(run: Run, *, resume: bool) -> None:

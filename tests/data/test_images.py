@@ -90,3 +90,9 @@ def test_the_check_finds_each_kind_of_fault(tmp_path):
         ["a has 7 of cat and 1 of dog"],
         *[["a/train/cat/twin.png = b/val/Cat/twin.bmp"]] * 2,
     ]
+
+
+def test_the_check_reports_what_training_would_refuse(tmp_path):
+    (finding,) = check_data(open_data(str(write_domains(tmp_path, per_class=1)))).findings
+    assert finding.stops_training
+    assert "too few images" in finding.details[0]

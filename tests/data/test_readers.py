@@ -56,6 +56,10 @@ def test_an_image_outside_any_class_is_reported(tmp_path, caplog):
     assert "no class's folder" in caplog.text
 
 
+def test_a_wrapper_folder_does_not_turn_domains_into_classes(tmp_path):
+    assert rows(tree(tmp_path, "export/a/cat/1.png", "export/b/cat/1.png")) == [("a", "cat", ""), ("b", "cat", "")]
+
+
 def test_a_folder_of_classes_is_one_domain(tmp_path):
     assert rows(tree(tmp_path / "site", "cat/1.png", "dog/1.png")) == [("site", "cat", ""), ("site", "dog", "")]
 
@@ -80,6 +84,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
     [
         (b"path,label\n1.png,cat", "no column 'domain'"),
         (b"1.png,cat,a", "no header"),
+        (b"path,label,domain\n1.png,cat,a", "relative to the manifest's folder"),
         (b"path,label,domain\n1.png,#N/A,a", "line 2 has '#N/A'"),
         (b"path,label,domain\n1.png,,a", "line 2 has no label"),
         (b"path,label,domain\n1,2.png,cat,a", "line 2 has more cells"),
@@ -96,7 +101,7 @@ def test_an_ambiguous_manifest_is_refused_with_the_cause(tmp_path, content, mess
 
 def test_a_spreadsheets_spellings_of_one_name_agree(tmp_path):
     text = "path,label,domain,group\n1.png,sea\xa0lion,3,17\n2.png,sea lion,3.0,1.7e+01\n3.png,0.5,3,007"
-    (tmp_path / "list.csv").write_text(text, "utf-8")
+    (tree(tmp_path, "1.png") / "list.csv").write_text(text, "utf-8")
     index = open_data(str(tmp_path / "list.csv"))
     assert list(index.labels) == ["sea lion", "sea lion", "0.5"]
     assert (index.domain_names, list(index.groups)) == (["3"], ["17", "17", "007"])

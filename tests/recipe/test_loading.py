@@ -42,6 +42,8 @@ def test_ready_sweeps_give_distinct_recipes(variants):
     ("text", "message"),
     [
         ("train.bach_size=3", "train: unknown key 'bach_size'. Did you mean 'batch_size'"),
+        ("train.lr=0.1", "Did you mean 'optimizer.learning_rate'"),
+        ("batch_size=3", "Did you mean 'train.batch_size'"),
         ("trian.seed=3", "unknown key 'trian'. Did you mean 'train'"),
         ("method.rec_wieght=1", "method: unknown key 'rec_wieght'. Did you mean 'rec_weight'"),
         ("method.name=vnd", "unknown name 'vnd'. Did you mean 'vdn'"),

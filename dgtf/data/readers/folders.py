@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 def read_folders(root: Path) -> Index:
+    if len(inside := subfolders(root)) == 1 and _is_wrapper(inside[0]):
+        return read_folders(inside[0])
     rows: list[Row] = []
     for split, part in _splits(root):
         children = subfolders(part)
@@ -33,6 +35,12 @@ def _holds_images(folder: Path) -> bool:
     return any(is_image(path.name) for path in folder.iterdir())
 
 
+def _is_wrapper(folder: Path) -> bool:
+    """Whether a lone folder holds domains, and not the classes or the splits of one."""
+    children = subfolders(folder)
+    return bool(children) and not any(_holds_images(child) or child.name.lower() in SPLITS for child in children)
+
+
 def _splits(folder: Path) -> list[tuple[str, Path]]:
     """The folder's `train`, `val` and `test`, or else itself. A class that is named `train` is no split."""
     children = subfolders(folder)
@@ -47,6 +55,8 @@ def _splits(folder: Path) -> list[tuple[str, Path]]:
 
 
 def _domain_rows(root: Path, folder: Path, domain: str, outer_split: str) -> Iterator[Row]:
+    if not any(images_under(folder)):
+        log.warning("%s holds no images, so it is not a domain.", folder)
     for split, part in [(outer_split, folder)] if outer_split else _splits(folder):
         if _holds_images(part):
             log.warning("%s has images that are in no class's folder. They are left out.", part)

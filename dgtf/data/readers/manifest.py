@@ -41,6 +41,11 @@ def read_manifest(file: Path) -> Index:
         raise InputError(f"{file} is not CSV: {error}. Look for a quote that is never closed.") from None
     if not rows:
         raise InputError(f"{file} has a header but no rows.")
+    if not any((file.parent / path).exists() for path in rows):
+        raise InputError(
+            f"None of the images that {file.name} lists exists, such as {file.parent / next(iter(rows))}. "
+            "Paths are absolute, or relative to the manifest's folder."
+        )
     return Index.from_rows(file.parent, rows.values())
 
 
