@@ -25,7 +25,7 @@ from dgtf.recipe.loading import locate
 from dgtf.runs import Run
 
 _SAMPLE = 256
-# The share of an image's probability that may move between classes, on average.
+_SMALL_DRIFT = 0.02
 _DRIFT_LIMITS = {None: 1e-3, "float16": 0.02, "int8": 0.15}
 _ACCURACY_LIMIT = 0.03
 
@@ -90,15 +90,33 @@ class Publisher:
         with files.scratch(folder) as staged:
             staged.mkdir()
             model = staged / "classifier.tflite"
-            write_tflite(
-                self.classifier, model, quantize, self._pixels(_spread(train) if quantize == "int8" else train[:0])
-            )
             files.write_json(model.with_suffix(".json"), self._description(quantize))
+            if quantize == "int8":
+                self._write_int8(model, self._pixels(_spread(train)))
+            else:
+                write_tflite(self.classifier, model, quantize)
             checked = self._check(LiteModel(model), model, quantize)
             self._describe(staged, f"TFLite, {quantize or 'float32'}", checked, quantize)
             for path in sorted(staged.iterdir(), key=lambda path: path == model):
                 path.replace(folder / path.name)
         return replace(checked, path=folder / model.name)
+
+    def _write_int8(self, path: Path, images: list[np.ndarray]) -> None:
+        """TFLite sets each range by the most extreme value that it meets, so one odd image coarsens all the rest.
+
+        If all of `images` calibrate badly, smaller samples are tried, and the one nearest to Keras is kept.
+        """
+        judged = images[::2]
+        expected = np.concatenate(
+            [self.reference.probabilities(judged[at : at + 32]) for at in range(0, len(judged), 32)]
+        )
+        models = {}
+        for start, stride in ((0, 1), (8, 16), (32, 64), (1, 64), (49, 64)):
+            write_tflite(self.classifier, path, "int8", images[start % len(images) :: stride])
+            models[_drift(LiteModel(path).probabilities(judged), expected)] = path.read_bytes()
+            if min(models) < _SMALL_DRIFT:
+                break
+        path.write_bytes(models[min(models)])
 
     def _pixels(self, rows: Index) -> list[np.ndarray]:
         images = []
@@ -117,7 +135,7 @@ class Publisher:
         found, _ = probabilities_of(exported, rows.files)
         labels = label_numbers(rows.labels, self.classifier.class_names)
         accuracy, keras_accuracy = (float(np.mean(each.argmax(axis=1) == labels)) for each in (found, expected))
-        drift = np.abs(found - expected).sum(axis=1).mean() / 2
+        drift = _drift(found, expected)
         if not drift <= _DRIFT_LIMITS[quantize] or keras_accuracy - accuracy > max(_ACCURACY_LIMIT, 3 / len(rows)):
             raise RunError(
                 f"The export failed its check, and was not published: it scores {accuracy:.1%} where Keras scores "
@@ -146,6 +164,11 @@ class Publisher:
             folder / "labels.txt", "".join(" ".join(name.splitlines()) + "\n" for name in self.classifier.class_names)
         )
         files.write_text(folder / "MODEL_CARD.md", model_card(self.result, self.recipe, kind, asdict(checked)))
+
+
+def _drift(found: np.ndarray, expected: np.ndarray) -> float:
+    """The share of an image's probability that moved between classes, on average."""
+    return float(np.abs(found - expected).sum(axis=1).mean() / 2)
 
 
 def _spread(rows: Index) -> Index:

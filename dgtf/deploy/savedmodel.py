@@ -34,8 +34,7 @@ def write_savedmodel(classifier: Classifier, folder: Path) -> None:
         return {"class_names": tf.tile(tf.constant([names]), [tf.shape(rows)[0], 1])}
 
     # `tf.saved_model.save` would give a model that loads in Python but not in TF Serving's session.
-    archive = keras.export.ExportArchive()
-    archive.track(classifier)
+    archive = keras.export.ExportArchive()  # It finds the weights itself. `track` would store them twice.
     archive.add_endpoint("serving_default", from_bytes, [tf.TensorSpec([None], tf.string, "image_bytes")])
     archive.add_endpoint("pixels", from_pixels, [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")])
     archive.add_endpoint("class_names", class_names, [tf.TensorSpec([None], tf.int32, "rows")])

@@ -1,7 +1,7 @@
 """A TFLite model of built-in operators: RGB in 0..255 in, class probabilities out."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import keras
@@ -13,7 +13,9 @@ from dgtf.networks.classifier import Classifier
 from dgtf.quiet import hushed
 
 
-def write_tflite(classifier: Classifier, path: Path, quantize: str | None, calibration: list[np.ndarray]) -> None:
+def write_tflite(
+    classifier: Classifier, path: Path, quantize: str | None, calibration: Sequence[np.ndarray] = ()
+) -> None:
     archive = keras.export.ExportArchive()
     archive.track(classifier)
     signature = [tf.TensorSpec([1, *classifier.image_size, 3], tf.float32, "images")]
@@ -40,7 +42,7 @@ def write_tflite(classifier: Classifier, path: Path, quantize: str | None, calib
     path.write_bytes(model)
 
 
-def _spanning_all_levels(images: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+def _spanning_all_levels(images: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
     """With one black and one white pixel, the input's scale comes out as 1: it takes plain bytes."""
     for image in images:
         sample = image[None].astype(np.float32)

@@ -110,6 +110,18 @@ def test_tflite_gives_the_keras_models_answers(finished_run, domains, tmp_path, 
     assert str(domains.parent) not in card
 
 
+def test_int8_calibration_recovers_from_an_extreme_image(finished_run, tmp_path, monkeypatch):
+    write, sizes = exporting.write_tflite, []
+
+    def with_an_outlier_in_the_whole_set(classifier, path, quantize, images):
+        sizes.append(len(images))
+        write(classifier, path, quantize, [*images, 1000.0 * images[0]] if len(sizes) == 1 else images)
+
+    monkeypatch.setattr(exporting, "write_tflite", with_an_outlier_in_the_whole_set)
+    assert dgtf.export(finished_run, tmp_path, format="tflite", quantize="int8").agreement == 1
+    assert sizes[0] > sizes[1]
+
+
 def test_a_version_appears_whole_and_only_if_it_passes_its_check(finished_run, tmp_path, monkeypatch):
     shutil.copytree(finished_run / "savedmodel/1", tmp_path / "7")
     assert dgtf.export(finished_run, tmp_path).path == tmp_path / "8"
