@@ -48,6 +48,14 @@ def start_tensorflow() -> None:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
-        if "TF_CONFIG" not in os.environ:  # A cluster must be joined before any operation runs.
-            for dtype in (tf.uint8, tf.int32, tf.int64, tf.bool, tf.float16, tf.bfloat16):
-                tf.identity(tf.transpose(tf.zeros([2, 2], dtype)))
+    if "TF_CONFIG" not in os.environ:  # A cluster must be joined before any operation runs.
+        draw_out_notices()
+
+
+def draw_out_notices() -> None:
+    """oneDNN reports each type that it lacks as an error, on first meeting it."""
+    import tensorflow as tf
+
+    with hushed():
+        for dtype in (tf.uint8, tf.int32, tf.int64, tf.bool, tf.float16, tf.bfloat16):
+            tf.identity(tf.transpose(tf.zeros([2, 2], dtype)))

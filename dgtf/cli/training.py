@@ -23,6 +23,7 @@ from dgtf.text import percent
 @options.imports
 def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool, **flags: Any) -> None:
     """Train a recipe, test it on the held-out domain, and export it."""
+    from dgtf.settings.cluster import worker_count
     from dgtf.training.request import default_folder, requested_recipe
 
     requested = requested_recipe(recipe, overrides, **flags)
@@ -30,6 +31,7 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     if requested.data.target == "all":
         run_sweep(out, [requested], [requested.train.seed])
         return
+    place = f"{out} on the chief" if worker_count() > 1 else out
     start_tensorflow()
     from dgtf.training.run import train
 
@@ -37,7 +39,7 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     show_scores(result["domains"])
     tested = f", target {result['target']} {percent(result['target_accuracy'])}" if result["target"] else ""
     terminal.say(f"Accuracy: validation {percent(result['val_accuracy'])}{tested}.")
-    terminal.say(f"The run is in {out}, and its SavedModel in {out / 'savedmodel' / '1'}.")
+    terminal.say(f"The run is in {place}, and its SavedModel in {out / 'savedmodel' / '1'}.")
 
 
 def show_scores(domains: dict[str, dict[str, Any]]) -> None:

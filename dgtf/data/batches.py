@@ -1,5 +1,6 @@
 """Labelled images, and the order in which training meets them."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -31,6 +32,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @property
+    def checksum(self) -> int:
+        """Of the pixels and labels, in order."""
+        return zlib.crc32(np.stack([self.images.checksums, self.labels]).tobytes())
 
     def in_order(self, batch_size: int = 64) -> Iterator[np.ndarray]:
         for start in range(0, len(self), batch_size):
@@ -77,8 +83,8 @@ def training_batches(
         return examples.images.read(rows), examples.labels[rows]
 
     def batch(step: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        images, labels = tf.numpy_function(read, [step], [tf.uint8, tf.int32])
-        images = tf.ensure_shape(images, [size, *examples.images.size, 3])
+        images, labels = tf.numpy_function(read, [step], [examples.images.dtype, tf.int32])
+        images = tf.ensure_shape(images, [size, *examples.images.shape])
         return {"images": images, "domains": domains}, tf.ensure_shape(labels, [size])
 
     # A parallel map reads ahead too. `prefetch` would warn of starvation at every compilation and validation.

@@ -31,8 +31,10 @@ class DecodedImages:
     Rows are read, not mapped, so memory does not grow with the data.
     """
 
+    dtype = np.uint8
+
     def __init__(self, index: Index, size: tuple[int, int], resize: str) -> None:
-        self.size, self.resize = size, resize
+        self.size, self.resize, self.shape = size, resize, (*size, 3)
         self._image_bytes = size[0] * size[1] * 3
         self._shards: list[Path] = []
         self._places = np.zeros((len(index), 2), np.int64)

@@ -1,6 +1,7 @@
 """Running a classifier over many images."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -17,18 +18,30 @@ def never_alone(function: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -
 
 
 def on_pixels(function: Callable[[tf.Tensor], tf.Tensor], size: tuple[int, int]) -> Callable[[np.ndarray], np.ndarray]:
-    """`function` as a graph that takes any number of uint8 images."""
+    return on_arrays(function, (*size, 3), np.uint8)
+
+
+def on_arrays(
+    function: Callable[[tf.Tensor], tf.Tensor], shape: tuple[int, ...], dtype: type
+) -> Callable[[np.ndarray], np.ndarray]:
+    """`function` as a graph that takes any number of images, or features, of one shape."""
     graph = tf.function(lambda images: never_alone(function, tf.cast(images, tf.float32)), autograph=False)
-    concrete = graph.get_concrete_function(tf.TensorSpec([None, *size, 3], tf.uint8))
+    concrete = graph.get_concrete_function(tf.TensorSpec([None, *shape], dtype))
     return lambda images: concrete(tf.constant(images)).numpy()
 
 
 class Logits:
-    """Call it with examples for the classifier's logits, with its weights as they are then."""
+    """Call it with examples for the classifier's logits, with its weights as they are then.
 
-    def __init__(self, classifier: Classifier) -> None:
+    With `after`, the examples hold that stage's features.
+    """
+
+    def __init__(self, classifier: Classifier, after: str = "") -> None:
         self._empty = np.zeros((0, len(classifier.class_names)), np.float32)
-        self._run = on_pixels(classifier, classifier.image_size)
+        if after:
+            self._run = on_arrays(partial(classifier.after, after), classifier.feature_shapes[after], np.float32)
+        else:
+            self._run = on_pixels(classifier, classifier.image_size)
 
     def __call__(self, examples: Examples, title: str = "Evaluating") -> np.ndarray:
         parts = [self._empty]

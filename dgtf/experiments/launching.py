@@ -1,5 +1,6 @@
 """Each run of a study is its own process: it gives back all its memory, and its crash is its own."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -20,8 +21,10 @@ _INTERRUPTED = 130
 def launch(recipe_file: Path, out: Path, flags: Sequence[str], imports: Sequence[str]) -> int:
     """Runs or resumes `dgtf train`, and gives its exit status. A signal to stop is passed on, so it saves."""
     options = [f"--recipe={recipe_file}", f"--out={out}", "--resume", *flags, *(f"--import={name}" for name in imports)]
+    alone = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}  # A study shares whole runs.
     # -P: a `dgtf` folder in the working directory must not stand in for the installed package.
-    child = subprocess.Popen([sys.executable, "-P", "-m", "dgtf", "train", *options], stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-P", "-m", "dgtf", "train", *options]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=alone)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if (status := child.wait()) == _INTERRUPTED:

@@ -15,6 +15,7 @@ from dgtf.text import latex_table, markdown_table
 _COLUMNS = (
     "method", "steps", "batch_size", "val_accuracy", "val_balanced_accuracy", "target_accuracy",
     "target_balanced_accuracy", "target_calibration_error", "target_seen_in_tuning", "images_per_second",
+    "processor_seconds",
 )  # fmt: skip
 
 

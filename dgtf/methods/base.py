@@ -240,6 +240,19 @@ class Method(keras.Model):
         logs = super().test_step(data)
         return {name: value for name, value in logs.items() if name not in self._means.by_name}
 
+    def _make_function(self, step_function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        if not descent.spans_workers(self.distribute_strategy):
+            return super()._make_function(step_function)
+        # Keras averages workers' logs along their first axis, which a number lacks.
+        return super()._make_function(lambda data: {name: log[None] for name, log in step_function(data).items()})
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        if iterator is not None and descent.spans_workers(self.distribute_strategy):
+            # Keras would average the first batch over the workers, only to learn its shape.
+            _, _, batches = next(iter(iterator))
+            iterator, data_batch = None, self.distribute_strategy.experimental_local_results(next(batches))[0]
+        super()._maybe_symbolic_build(iterator, data_batch)
+
     @property
     def metrics(self) -> list[keras.Metric]:
         return [*super().metrics, *self._means.by_name.values()]

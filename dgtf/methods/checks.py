@@ -47,9 +47,20 @@ def check_first_batch(data: Any, num_domains: int | None, *, balanced: bool) -> 
             )
 
 
-def feature_maps(classifier: Classifier, chosen: Sequence[str] = ()) -> list[str]:
-    """The stages that give feature maps. It is an error if there are none, or `chosen` has others."""
-    maps = [name for name, shape in classifier.feature_shapes.items() if len(shape) == 3]
+def feature_maps(classifier: Classifier, chosen: Sequence[str] = (), *, or_tokens: bool = False) -> list[str]:
+    """The stages that give feature maps. It is an error if there are none, or `chosen` has others.
+
+    With `or_tokens`, a transformer's sequences of tokens count as its maps.
+    """
+    maps, tokens = (
+        [name for name, shape in classifier.feature_shapes.items() if len(shape) == rank] for rank in (3, 2)
+    )
+    if tokens and not maps and not or_tokens:
+        raise InputError(
+            "This method works on a convolutional network's feature maps, and this classifier's stages give tokens. "
+            "Choose a backbone such as resnet18, or a method such as ERM, MixStyle or AugLearn."
+        )
+    maps = maps or tokens
     if not maps:
         raise InputError(
             "This method works on feature maps inside the classifier. Name the layers that give them: "
@@ -61,7 +72,7 @@ def feature_maps(classifier: Classifier, chosen: Sequence[str] = ()) -> list[str
     return maps
 
 
-def early_stages(classifier: Classifier, chosen: Sequence[str] = ()) -> list[str]:
+def early_stages(classifier: Classifier, chosen: Sequence[str] = (), *, or_tokens: bool = False) -> list[str]:
     """The `chosen` stages, or else the first three maps, short of the last one unless it is alone."""
-    maps = feature_maps(classifier, chosen)
+    maps = feature_maps(classifier, chosen, or_tokens=or_tokens)
     return list(chosen) or (maps[:-1] or maps)[:3]

@@ -11,18 +11,19 @@ from dgtf.settings.methods import CORALSettings
 
 @keras.saving.register_keras_serializable("dgtf")
 class CORAL(Method):
-    """The features are the last stage's map, averaged over its positions."""
+    """The features are the last map, or sequence of tokens, averaged over its positions."""
 
     Settings = CORALSettings
 
     def create_networks(self) -> None:
-        self.stage = feature_maps(self.classifier)[-1]
+        self.stage = feature_maps(self.classifier, or_tokens=True)[-1]
 
     def compute_losses(self, batch: Batch) -> Losses:
         maps = self.classifier.up_to(self.stage, self.perturbed(batch.images), training=True)
         logits = self.classifier.after(self.stage, maps, training=True)
         members = tf.one_hot(batch.domains, self.num_domains, axis=0, dtype=self.dtype)
-        distance = mean_distance(tf.reduce_mean(tf.cast(maps, self.dtype), [1, 2]), members)
+        positions = list(range(1, maps.shape.rank - 1))
+        distance = mean_distance(tf.reduce_mean(tf.cast(maps, self.dtype), positions), members)
         return Losses({"task": self.task_loss(batch, logits), "coral": self.settings.weight * distance}, logits)
 
 

@@ -35,6 +35,10 @@ def prepare(optimizer: keras.Optimizer, variables: Sequence[keras.Variable]) -> 
         optimizer.build(variables)
 
 
+def spans_workers(strategy: tf.distribute.Strategy) -> bool:
+    return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) and strategy.extended._in_multi_worker_mode()
+
+
 def replica_mean(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     context = tf.distribute.get_replica_context()
     if context.num_replicas_in_sync == 1 or not tensors:

@@ -20,7 +20,7 @@ class MixStyle(Method):
     Settings = MixStyleSettings
 
     def create_networks(self) -> None:
-        self.stages = early_stages(self.classifier, self.settings.stages)
+        self.stages = early_stages(self.classifier, self.settings.stages, or_tokens=True)
         self.mix = StyleMix(self.settings.probability, self.settings.alpha)
 
     def compute_losses(self, batch: Batch) -> Losses:

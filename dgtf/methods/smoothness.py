@@ -14,7 +14,16 @@ from dgtf.networks.staging import layer_calls
 Function = Callable[[tf.Tensor], tf.Tensor]
 
 # The tests compare these with finite differences, which spares every run the probe.
-_KNOWN_GOOD = {"Add", "BatchNormalization", "Conv2D", "Dense", "FusedBatchNorm", "Rescaling", "ZeroPadding2D"}
+_KNOWN_GOOD = {
+    "Add",
+    "BatchNormalization",
+    "Conv2D",
+    "Dense",
+    "FusedBatchNorm",
+    "Rescaling",
+    "WinogradConv2D",
+    "ZeroPadding2D",
+}
 _KNOWN_ACTIVATIONS = (None, keras.activations.linear, keras.activations.relu)
 
 

@@ -76,8 +76,8 @@ class VDN(Method):
         content = self._content_to_draw(batch.images, content)
         style = self.style_encoder(batch.images)
         partners = self.noise.partners(style)
-        rebuilt = self.generator([content, style])
-        swapped = self.generator([content, tf.gather(style, partners)])
+        rebuilt = self._draw(batch.images, content, style)
+        swapped = self._draw(batch.images, content, tf.gather(style, partners))
         swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
         terms["rec"] = tf.reduce_mean(tf.abs(self._perceive(batch.images) - self._perceive(rebuilt)))
         terms["gan"] = -tf.reduce_mean(swap_scores)
@@ -131,7 +131,7 @@ class VDN(Method):
         if not self.settings.posterior:
             raise InputError("With posterior=False, VDN has no generator to swap styles with.")
         style = self.style_encoder(tf.cast(style_images, self.dtype))
-        return self.generator([self.encode_content(content_images), style])
+        return self._draw(tf.cast(content_images, self.dtype), self.encode_content(content_images), style)
 
     def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
         if not self.settings.posterior:
@@ -164,6 +164,9 @@ class VDN(Method):
                 content = self.encode_content(self.negate(images, training=True), training=True)
         return tf.stop_gradient(content)
 
+    def _draw(self, images: tf.Tensor, content: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
+        return self.generator([content, style, images] if self.settings.networks == "guided" else [content, style])
+
     def _judge(self, images: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
         """How much each patch looks like a real one from the given domain."""
         chosen = tf.one_hot(domains, self.num_domains, dtype=self.dtype)[:, None, None]
@@ -186,10 +189,11 @@ class VDN(Method):
             self.log_variance.build((None, *content_shape))
         if not settings.posterior:
             return
-        design = {"paper": vdn_paper, "compact": vdn_compact}[settings.networks]
+        design = vdn_paper if settings.networks == "paper" else vdn_compact
+        generator = vdn_compact.guided_generator if settings.networks == "guided" else design.generator
         width = settings.generator_width or channels + settings.style_size
         self.style_encoder = design.style_encoder(size, settings.style_size, settings.style_width)
-        self.generator = design.generator(size, content_shape, settings.style_size, width)
+        self.generator = generator(size, content_shape, settings.style_size, width)
         self.image_critic = design.image_critic(size, num_domains, settings.critic_width)
         if settings.content == "negated":
             self.negate = NegateChannels()
@@ -210,7 +214,7 @@ class VDN(Method):
             return [weight for network in networks for weight in network.trainable_weights]
 
         default = partial(keras.optimizers.RMSprop, 5e-5, rho=0.99, epsilon=1e-16)
-        if self.settings.networks == "compact":
+        if self.settings.networks != "paper":
             default = partial(keras.optimizers.Adam, 3e-3, beta_1=0.5)
         return {
             "generator": (default, weights_of("style_encoder", "generator", "log_variance")),

@@ -23,9 +23,11 @@ def image_input(size: tuple[int, int]) -> tuple[Any, Any]:
 
 def image_output(x: Any, size: tuple[int, int]) -> Any:
     """RGB in 0..255 from unbounded values, at `size`."""
-    x = layers.Rescaling(127.5, 127.5, dtype=keras.config.floatx())(layers.Activation("tanh")(x))
-    # Strides that do not divide the image leave it a few pixels off. Unlike `resize`, `take` has the
-    # second derivative that AugLearn needs.
+    return resampled(layers.Rescaling(127.5, 127.5, dtype=keras.config.floatx())(layers.Activation("tanh")(x)), size)
+
+
+def resampled(x: Any, size: tuple[int, int]) -> Any:
+    """Strides that do not divide the image leave it a few pixels off. `resize` lacks AugLearn's second derivative."""
     for axis, length in enumerate(size, start=1):
         if x.shape[axis] != length:
             x = Resample(axis, length, dtype=keras.config.floatx())(x)
@@ -122,3 +124,16 @@ class Palette(_Stateless):
         colours = tf.reshape(colours, [-1, count + 1, 3])
         pixels = tf.reshape(maps, [-1, height * width, count]) @ colours[:, :-1] + colours[:, -1:]
         return tf.reshape(pixels, [-1, height, width, 3])
+
+
+class BrightnessAndOutlines(_Stateless):
+    """Two colourless maps at a fixed contrast: an image's brightness, and how steeply it changes."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        grey = tf.tensordot(x, tf.constant([0.299, 0.587, 0.114], x.dtype), 1)
+        padded = tf.pad(grey, [[0, 0], [1, 1], [1, 1]], "SYMMETRIC")
+        down, across = padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1], padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]
+        maps = tf.stack([grey, tf.sqrt(tf.square(down) + tf.square(across) + 1e-4)], axis=1)
+        centred = maps - tf.reduce_mean(maps, [2, 3], keepdims=True)
+        gain = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), [2, 3], keepdims=True) + 1e-4)
+        return tf.transpose(centred * gain, [0, 2, 3, 1])

@@ -67,6 +67,8 @@ class TrainSettings(Settings):
     batch_size: Count = 48
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     auxiliary: dict[str, OptimizerSettings] = Field(default_factory=dict)
+    freeze: str = ""  # The last of the stages that keep their weights.
+    probe_images: Annotated[int, Field(ge=0)] = 0
 
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     select: Literal["last", "best", "average"] = "last"

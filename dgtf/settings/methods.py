@@ -104,7 +104,7 @@ class VDNSettings(MethodSettings):
     content: Literal["shared", "detached", "negated"] = "shared"
     critic_every: Count = 5
 
-    networks: Literal["paper", "compact"] = "paper"
+    networks: Literal["paper", "compact", "guided"] = "paper"
     style_size: Count = 128
     style_width: Count = 64
     generator_width: Annotated[int, Field(ge=0)] = 0  # 0: the content's channels plus `style_size`.

@@ -26,7 +26,7 @@ class ConvNetSettings(ModelSettings):
         return weights
 
 
-PRETRAINED = ("resnet18", "resnet50", "densenet121")
+PRETRAINED = ("resnet18", "resnet50", "densenet121", "dinov2")
 MODEL_SETTINGS: dict[str, type[ModelSettings]] = {
     "convnet": ConvNetSettings,
     **dict.fromkeys(PRETRAINED, ModelSettings),

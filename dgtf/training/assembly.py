@@ -7,6 +7,7 @@ import keras
 
 from dgtf.augment.appearance import AmplitudeMix, NegateChannels
 from dgtf.augment.geometry import RandomCrop, RandomFlip
+from dgtf.errors import InputError, suggest
 from dgtf.methods.base import Method
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.classifier import Classifier
@@ -16,36 +17,53 @@ from dgtf.registry import METHODS
 from dgtf.settings.base import MethodSettings
 from dgtf.settings.models import PRETRAINED
 from dgtf.training import devices
+from dgtf.training.frozen import ERMOnFeatures, is_worth_storing
 from dgtf.training.optimizers import make_optimizer
 
 log = logging.getLogger(__name__)
 
 
-def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int = 1) -> Method:
-    """`recipe.train.steps` must be resolved. Call it in the strategy's scope."""
+def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int = 1, images: int = 0) -> Method:
+    """`recipe.train.steps` must be resolved. Call it in the strategy's scope.
+
+    Told how many `images` there are, it may give a method that trains on stored features.
+    """
     data, train = recipe.data, recipe.train
     keras.utils.set_random_seed(train.seed)
     with dtype_policy(devices.choose_precision(train.precision)):
         classifier = BACKBONES[recipe.model.backbone](recipe.model, image_size=data.image_size, class_names=classes)
     classifier.resize = data.resize
     _warn_of_random_weights(recipe)
+    _freeze(classifier, train.freeze)
 
     geometry = [RandomCrop(*data.image_size)] if data.size_before_crop != data.image_size else []
     geometry += [RandomFlip()] if data.flip else []
     appearance = [AmplitudeMix(data.amplitude_mix)] if data.amplitude_mix else []
     appearance += [NegateChannels()] if data.negate_channels else []
     shared = {"num_domains": num_domains, "seed": train.seed, "total_steps": train.steps}
-    method = _method(recipe.method, classifier, _chain(geometry), _chain(appearance), shared)
+    if images and not geometry + appearance and is_worth_storing(recipe, classifier, images):
+        method: Method = ERMOnFeatures(classifier, train.freeze, **shared)
+    else:
+        method = _method(recipe.method, classifier, _chain(geometry), _chain(appearance), shared)
 
     auxiliary = {f"{role}_optimizer": settings for role, settings in train.auxiliary.items()}
     optimizers = {"optimizer": train.optimizer, **auxiliary}
     method.compile(
         **{key: make_optimizer(settings, method.step, train.steps) for key, settings in optimizers.items()},
         metrics=[keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
-        jit_compile=devices.choose_xla(train.xla, replicas),
+        jit_compile=devices.choose_xla(train.xla) and replicas == 1,
         steps_per_execution=train.steps_per_execution,
     )
     return method
+
+
+def _freeze(classifier: Classifier, last: str) -> None:
+    if last and last not in classifier.feature_shapes:
+        raise InputError(
+            f"train.freeze: the backbone has no stage '{last}'. {suggest(last, classifier.feature_shapes)}"
+        )
+    for stage in classifier.stages_up_to(last) if last else ():
+        stage.trainable = False
 
 
 def _warn_of_random_weights(recipe: Recipe) -> None:

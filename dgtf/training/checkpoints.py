@@ -5,7 +5,7 @@ import logging
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -23,11 +23,20 @@ def saved_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("step-*.npz"), reverse=True)
 
 
-def save(folder: Path, step: int, variables: Sequence[Any], notes: dict[str, Any]) -> None:
+def write(target: Path | BinaryIO, variables: Sequence[Any], notes: dict[str, Any]) -> None:
     header = json.dumps({"format": FORMAT, "notes": notes})
+    np.savez(target, *(variable.numpy() for variable in variables), header=np.array(header))
+
+
+def read(file: BinaryIO) -> tuple[dict[str, Any], list[np.ndarray]]:
+    with np.load(file, allow_pickle=False) as archive:  # The zip's CRC checks it.
+        return json.loads(archive["header"].item()), [archive[f"arr_{number}"] for number in range(len(archive) - 1)]
+
+
+def save(folder: Path, step: int, variables: Sequence[Any], notes: dict[str, Any]) -> None:
     try:
         with files.atomic(folder / f"step-{step:09}.npz") as partial:
-            np.savez(partial, *(variable.numpy() for variable in variables), header=np.array(header))
+            write(partial, variables, notes)
     except OSError as error:
         raise RunError(
             f"Cannot write the checkpoint of step {step} in {folder}: {error.strerror}. "
@@ -41,9 +50,8 @@ def restore(folder: Path, variables: Sequence[Any]) -> dict[str, Any] | None:
     """Loads the newest checkpoint that is whole, and gives its notes."""
     for path in saved_in(folder):
         try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:  # The zip's CRC checks it.
-                header = json.loads(archive["header"].item())
-                values = [archive[f"arr_{number}"] for number in range(len(archive) - 1)]
+            with path.open("rb") as file:
+                header, values = read(file)
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, NotImplementedError):
             log.warning("The checkpoint %s is damaged. Going back to the one before it, or to the start.", path)
             path.replace(path.with_suffix(".damaged"))

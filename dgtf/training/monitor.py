@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,6 @@ import keras
 
 from dgtf import progress
 from dgtf.errors import RunError
-from dgtf.training import checkpoints
 
 if TYPE_CHECKING:
     from dgtf.training.trainer import Trainer
@@ -60,10 +58,10 @@ class Monitor(keras.callbacks.Callback):
             self.trainer.selection.after_validation(step, value)
             self._record({f"val_{settings.metric}": value})
             log.info("Step %d of %d: loss %.3f, validation %.1f%%", step, settings.steps, logs["loss"], 100 * value)
-        signals = list(self.signals)
-        if self.folder and (signals or is_due(settings.checkpoint_every)):
-            checkpoints.save(self.folder, step, self.trainer.variables, asdict(journal))
-        if signals:
+        must_stop = self.trainer.workers.any(bool(self.signals))
+        if self.folder and (must_stop or is_due(settings.checkpoint_every)):
+            self.trainer.save(self.folder)
+        if must_stop:
             raise KeyboardInterrupt(f"Stopped and saved at step {step}. Add --resume to go on." if self.folder else "")
         self.advance(step - before, " ".join(f"{name} {value:.3g}" for name, value in logs.items()))
         self.clock = time.perf_counter()

@@ -69,7 +69,9 @@ class Recorder:
         method = float32_copy(trainer.method) if trainer.method.auxiliary_groups() else None
         classifier = float32_copy(trainer.method.classifier) if method is None else method.classifier
         logits = Logits(classifier)
-        validation_logits = logits(trainer.validation, "Validating")
+        validation_logits = trainer.validation_logits
+        if validation_logits is None or trainer.method.compute_dtype != "float32":
+            validation_logits = logits(trainer.validation, "Validating")
         classifier.temperature = fit_temperature(trainer.validation.labels, validation_logits)
         _save(classifier, run.classifier_file)
         if method is not None:
@@ -87,7 +89,7 @@ class Recorder:
         publisher = Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index)
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
         publisher.savedmodel(run.path / "savedmodel")
-        files.write_json(run.result_file, result)
+        files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
 
     def _describe(self, classifier: Classifier) -> dict[str, Any]:
         trainer = self.trainer
@@ -104,7 +106,8 @@ class Recorder:
             "selected_step": trainer.selected_step,
             "batch_size": recipe.train.batch_size,
             "precision": trainer.method.dtype_policy.name,
-            "xla": bool(trainer.method.jit_compile),
+            "xla": bool(trainer.method.jit_compile) or trainer.compiles_in_parts,
+            "replicas": trainer.replicas,
             "images_per_second": images / journal.timed_seconds if images else None,
             "classes": trainer.classes,
             "sources": trainer.train.index.domain_names,

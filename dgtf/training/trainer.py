@@ -1,10 +1,14 @@
 """Trains a recipe's method on source domains. It is never handed the target."""
 
+import io
 import logging
 import math
+import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +25,11 @@ from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 from dgtf.training import checkpoints, devices
 from dgtf.training.assembly import assemble
+from dgtf.training.frozen import ERMOnFeatures, with_features
 from dgtf.training.monitor import Monitor, noting_signals
+from dgtf.training.probing import fit_last_layer, last_layer
 from dgtf.training.selection import SELECTIONS
+from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -51,21 +58,29 @@ class Journal:
     records: list[dict[str, float]] = field(default_factory=list)
     timed_steps: int = 0
     timed_seconds: float = 0.0
+    processor_seconds: float = 0.0  # Up to the last checkpoint.
 
 
 class Trainer:
     def __init__(self, recipe: Recipe, sources: Sources) -> None:
+        self._began = time.process_time()
         self.strategy = devices.current_strategy()
-        self.recipe = recipe = resolve(recipe, sources, self.strategy.num_replicas_in_sync)
+        self.workers, self.replicas = Workers(self.strategy), self.strategy.num_replicas_in_sync
+        self.recipe = recipe = resolve(recipe, sources, self.replicas)
+        self.compiles_in_parts = self.replicas > 1 and devices.choose_xla(recipe.train.xla)
         self.classes, data = sources.classes, recipe.data
         with self.strategy.scope():
-            self.method = assemble(recipe, self.classes, len(sources.domains), self.strategy.num_replicas_in_sync)
+            images = len(sources.train) + len(sources.validation)
+            self.method = assemble(recipe, self.classes, len(sources.domains), self.replicas, images)
+        self._last_layer = last_layer(self.method.classifier) if recipe.train.probe_images else None
         self.train = Examples.load(sources.train, self.classes, data.size_before_crop, data.resize)
         self.validation = Examples.load(sources.validation, self.classes, data.image_size, data.resize)
         self._check_images(sources)
         self.order = BatchOrder(self.train, recipe.train.batch_size, recipe.train.seed, data.balance_classes)
         self.selection = SELECTIONS[recipe.train.select](self.method, recipe.train)
-        self.logits = Logits(self.method.classifier)
+        self._stored = recipe.train.freeze if isinstance(self.method, ERMOnFeatures) else ""
+        self._logits = Logits(self.method.classifier, after=self._stored)
+        self.validation_logits: np.ndarray | None = None  # Kept only while they are those of the current weights.
         self.journal = Journal()
         self.selected_step = 0
 
@@ -79,47 +94,103 @@ class Trainer:
         states = [variable for optimizer in self.method.optimizers for variable in optimizer.variables]
         return [*self.method.weights, *states, *self.selection.variables]
 
+    @cached_property
+    def _train_inputs(self) -> Examples:
+        return with_features(self.train, self.method.classifier, self._stored) if self._stored else self.train
+
+    @cached_property
+    def _validation_inputs(self) -> Examples:
+        return with_features(self.validation, self.method.classifier, self._stored) if self._stored else self.validation
+
+    @property
+    def processor_seconds(self) -> float:
+        """Over all threads, and all the processes that the run has been resumed in."""
+        return time.process_time() - self._began
+
+    def save(self, folder: Path) -> None:
+        self.journal.processor_seconds = self.processor_seconds
+        checkpoints.save(folder, self.step, self.variables, asdict(self.journal))
+
     def restore(self, folder: Path) -> None:
         if notes := checkpoints.restore(folder, self.variables):
             self.journal = Journal(**notes)
+            self._began -= self.journal.processor_seconds
             log.info("Resuming from step %d.", self.step)
+
+    def _follow_chief(self) -> None:
+        """Gives every worker the chief's state, which may have come from its checkpoint."""
+        if self.workers.count > 1:
+            message = io.BytesIO()
+            checkpoints.write(message, self.variables if self.workers.is_chief else [], {})
+            _, values = checkpoints.read(io.BytesIO(self.workers.from_chief(message.getvalue())))
+            for variable, value in zip(self.variables, values, strict=True):
+                variable.assign(value)
 
     def fit(self, folder: Path | None = None, on_record: Callable[[dict[str, float]], None] | None = None) -> None:
         """Trains to the last step, with checkpoints in `folder`, and leaves the selected weights in the method."""
+        if not self.step and self.workers.is_chief:
+            self._probe()
+        self._follow_chief()
         steps = range(self.step, self.recipe.train.steps)
         if steps:
             with progress.task("Training", steps.stop, steps.start) as advance, noting_signals() as signals:
                 monitor = Monitor(self, folder, on_record, advance, signals)
-                with warnings.catch_warnings():
+                compiling = devices.xla_between_exchanges() if self.compiles_in_parts else nullcontext()
+                with warnings.catch_warnings(), compiling:
                     warnings.filterwarnings("ignore", "Your input ran out of data")  # In a last, shorter execution.
                     self.method.fit(
                         self.batches(steps), steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[monitor]
                     )
         self.selected_step = self.selection.apply(self._clean_batches())
+        if self.recipe.train.select != "last":
+            self.validation_logits = None
 
     def batches(self, steps: range) -> tf.data.Dataset:
-        replicas = self.strategy.num_replicas_in_sync
+        replicas = self.replicas
         if replicas == 1:
-            return training_batches(self.train, self.order, steps)
+            return training_batches(self._train_inputs, self.order, steps)
 
         def own_share(context: tf.distribute.InputContext) -> tf.data.Dataset:
             count = replicas // context.num_input_pipelines
             own = range(context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count)
-            shares = [training_batches(self.train, self.order, steps, replica, replicas) for replica in own]
+            shares = [training_batches(self._train_inputs, self.order, steps, replica, replicas) for replica in own]
             return tf.data.Dataset.choose_from_datasets(shares, tf.data.Dataset.range(count).repeat())
 
         return self.strategy.distribute_datasets_from_function(own_share)
 
     def validate(self) -> float:
-        logits = self.logits(self.validation, "Validating")
+        self.validation_logits = logits = self._logits(self._validation_inputs, "Validating")
         if not np.isfinite(logits).all():
             raise RunError(f"The logits are not finite after step {self.step}. Lower train.optimizer.learning_rate.")
         return score(self.validation.labels, softmax(logits, axis=1), self.classes)[self.recipe.train.metric]
 
-    def _clean_batches(self) -> Iterator[np.ndarray]:
-        for step in range(_BATCH_NORM_BATCHES):
-            images = tf.cast(self.train.images.read(self.order.rows(step)), tf.float32)
-            yield images if self.method.augment is None else self.method.augment(images, training=False)
+    def _probe(self) -> None:
+        if self._last_layer is None:
+            return
+        (layer, head), classifier, settings = self._last_layer, self.method.classifier, self.recipe.train
+        done = len(classifier.stages_up_to(self._stored)) if self._stored else 0
+
+        def features_of(inputs: tf.Tensor) -> tf.Tensor:
+            for stage in [*classifier.stages[done:-1], head]:
+                inputs = stage(inputs)
+            return tf.cast(inputs, tf.float32)
+
+        # From batches that training does not reach, which are balanced as its own are.
+        count = math.ceil(min(settings.probe_images, len(self.train)) / settings.batch_size)
+        batches = [self.order.rows(settings.steps + number) for number in range(count)]
+        compute, features = tf.function(features_of, autograph=False), []
+        with progress.task("Probing", count) as advance:
+            for rows in batches:
+                features.append(compute(self._unvaried(self._train_inputs, rows)).numpy())
+                advance(1)
+        fit_last_layer(layer, np.concatenate(features), self.train.labels[np.concatenate(batches)])
+
+    def _clean_batches(self) -> Iterator[tf.Tensor]:
+        return (self._unvaried(self.train, self.order.rows(step)) for step in range(_BATCH_NORM_BATCHES))
+
+    def _unvaried(self, examples: Examples, rows: np.ndarray) -> tf.Tensor:
+        images = tf.cast(examples.images.read(rows), tf.float32)
+        return images if self.method.augment is None else self.method.augment(images, training=False)
 
     def _check_images(self, sources: Sources) -> None:
         if broken := {**self.train.unreadable, **self.validation.unreadable}:

@@ -1,0 +1,25 @@
+"""What the processor and the GPUs can do."""
+
+from functools import cache
+from pathlib import Path
+
+import tensorflow as tf
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    """Empty where the system does not list them."""
+    listing = Path("/proc/cpuinfo")
+    return frozenset(listing.read_text().split() if listing.exists() else ())
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def has_bfloat16() -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        return all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
+    return bool({"avx512_bf16", "amx_bf16"} & cpu_flags())

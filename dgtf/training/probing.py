@@ -1,0 +1,42 @@
+"""Fits the last layer before fine-tuning begins (Kumar et al., 2022).
+
+A random last layer's first gradients distort pretrained features, and most of all those that other domains need.
+"""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dgtf.errors import InputError
+from dgtf.networks.classifier import Classifier
+from dgtf.networks.staging import layer_calls
+
+# The inverse of the penalty, for features of unit spread. It leaves the probe unsure, so fine-tuning has work to do.
+_FREEDOM = 10.0
+
+
+def last_layer(classifier: Classifier) -> tuple[keras.layers.Dense, Callable[[tf.Tensor], tf.Tensor]]:
+    """The layer that gives the logits, and the function from the input of the last stage to that layer's."""
+    head = classifier.stages[-1]
+    call = next(reversed(layer_calls(head)), None)
+    layer = call and call.operation
+    if not (type(layer) is keras.layers.Dense and layer.use_bias and layer.activation is keras.activations.linear):
+        raise InputError("train.probe_images needs a classifier that ends in a plain Dense layer. Set it to 0.")
+    return layer, keras.Model(head.inputs[0], call.input_tensors[0])
+
+
+def fit_last_layer(layer: keras.layers.Dense, features: np.ndarray, labels: np.ndarray) -> None:
+    """Logistic regression. A class that `labels` lacks starts as likely as one on which the features say nothing."""
+    from sklearn.linear_model import LogisticRegression
+
+    kernel, bias = np.zeros(layer.kernel.shape), np.zeros(layer.bias.shape)
+    centre, spread = features.mean(axis=0), np.sqrt(features.var(axis=0).sum())
+    if len(set(labels)) > 1 and spread > 0:
+        fitted = LogisticRegression(C=_FREEDOM, max_iter=1000).fit((features - centre) / spread, labels)
+        # With two classes, scikit-learn gives only the difference of their logits.
+        shares = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else 1.0
+        kernel[:, fitted.classes_] = shares * fitted.coef_.T / spread
+        bias[fitted.classes_] = shares * fitted.intercept_
+    layer.set_weights([kernel, bias - centre @ kernel])

@@ -1,0 +1,1 @@
+"""The programs that benchmark.py times. Each has a `Contestant`."""

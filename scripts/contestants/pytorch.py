@@ -1,0 +1,141 @@
+"""An ERM recipe's network, data and optimizer in PyTorch.
+
+Stock is how Dassl and DomainBed train: float32, a DataLoader that decodes files, eager steps.
+Tuned has the images in memory, channels last, a fused optimizer, and the precision that dgtf chose.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, RandomSampler
+
+from dgtf.data.opening import open_data
+from dgtf.data.protocol import label_numbers, select_sources
+from dgtf.recipe.schema import DataSettings, Recipe
+
+Batch = tuple[torch.Tensor, torch.Tensor]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_IN_MEMORY = 2000
+
+
+def convnet(classes: int, width: int, size: tuple[int, int]) -> nn.Module:
+    blocks = [
+        [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2)] for inputs in (3, *[width] * 3)
+    ]
+    head = nn.Linear(width * (size[0] // 16) * (size[1] // 16), classes)
+    return nn.Sequential(*(layer for block in blocks for layer in block), nn.Flatten(), head)
+
+
+def normed(inputs: int, filters: int, size: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, filters, size, stride, size // 2, bias=False), nn.BatchNorm2d(filters))
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, filters: int) -> None:
+        super().__init__()
+        stride = filters // inputs
+        self.branch = nn.Sequential(
+            normed(inputs, filters, 3, stride), nn.ReLU(inplace=True), normed(filters, filters, 3)
+        )
+        self.skip = normed(inputs, filters, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return torch.relu_(self.branch(maps) + self.skip(maps))
+
+
+def resnet18(classes: int) -> nn.Module:
+    stem = normed(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
+    blocks = (Block(*pair) for pair in pairwise((64, 64, 64, 128, 128, 256, 256, 512, 512)))
+    return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes))
+
+
+class Files(Dataset):
+    def __init__(self, data: DataSettings) -> None:
+        sources = select_sources(open_data(data.path, data.dataset), data)
+        self.data, self.paths, self.classes = data, sources.train.files, len(sources.classes)
+        self.labels = label_numbers(sources.train.labels, sources.classes).astype(np.int64)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
+        return self.vary(self.decode(row)).permute(2, 0, 1).contiguous() / 127.5 - 1, self.labels[row]
+
+    def decode(self, row: int) -> torch.Tensor:
+        image = Image.open(self.paths[row]).convert("RGB")
+        return torch.from_numpy(np.array(image.resize(self.data.size_before_crop[::-1], Image.Resampling.BILINEAR)))
+
+    def vary(self, image: torch.Tensor) -> torch.Tensor:
+        height, width = self.data.image_size
+        if image.shape[:2] != (height, width):
+            top, left = np.random.randint(image.shape[0] - height + 1), np.random.randint(image.shape[1] - width + 1)
+            image = image[top : top + height, left : left + width]
+        return image.flip(1) if self.data.flip and np.random.rand() < 0.5 else image
+
+
+class Contestant:
+    def __init__(self, recipe: Recipe, *, tuned: bool, precision: str) -> None:
+        self.files, self.train, self.tuned, self.precision = Files(recipe.data), recipe.train, tuned, precision
+        if recipe.model.backbone == "convnet":
+            model = convnet(self.files.classes, dict(recipe.model)["width"], recipe.data.image_size)
+        else:
+            model = {"resnet18": resnet18}[recipe.model.backbone](self.files.classes)
+        self.model = model.to(DEVICE, memory_format=torch.channels_last if tuned else torch.contiguous_format)
+        torch.backends.cudnn.benchmark = True
+        settings = recipe.train.optimizer
+        make, options = {
+            "sgd": (torch.optim.SGD, {"momentum": settings.momentum, "fused": tuned}),
+            "adam": (torch.optim.Adam, {"fused": tuned}),
+            "rmsprop": (torch.optim.RMSprop, {}),
+        }[settings.name]
+        self.optimizer = make(model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, **options)
+        self.decoded = [self.files.decode(row).to(DEVICE) for row in range(min(_IN_MEMORY, len(self.files))) if tuned]
+
+    def warm_up(self) -> None:
+        self._step(next(self._batches()))
+
+    def turn(self, steps: int) -> dict[str, float]:
+        batches = self._batches()
+        self._step(batch := next(batches))
+        start, stepping = time.perf_counter(), 0.0
+        for batch in islice(batches, steps):
+            stepping += self._step(batch)
+        whole = time.perf_counter() - start
+        del batches  # Stops the loader's processes.
+        batch = batch[0].to(DEVICE), batch[1].to(DEVICE)
+        alone = sum(self._step(batch) for _ in range(steps))
+        images = steps * self.train.batch_size
+        return {"end_to_end": images / whole, "step_alone": images / alone, "waiting": whole / stepping - 1}
+
+    def gpu_peak(self) -> int:
+        return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0
+
+    def _batches(self) -> Iterator[Batch]:
+        size = self.train.batch_size
+        if not self.tuned:
+            sampler = RandomSampler(self.files, replacement=True, num_samples=10**7)
+            options = {"num_workers": min(4, os.cpu_count() or 1), "multiprocessing_context": "fork"}
+            yield from DataLoader(self.files, size, sampler=sampler, pin_memory=DEVICE == "cuda", **options)
+        while True:
+            rows = np.random.randint(len(self.decoded), size=size)
+            images = torch.stack([self.files.vary(self.decoded[row]) for row in rows])
+            yield images.permute(0, 3, 1, 2) / 127.5 - 1, torch.from_numpy(self.files.labels[rows])
+
+    def _step(self, batch: Batch) -> float:
+        start = time.perf_counter()
+        images, labels = (part.to(DEVICE, non_blocking=True) for part in batch)
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=self.precision != "float32"):
+            loss = nn.functional.cross_entropy(self.model(images), labels)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self.train.optimizer.clip_norm:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.train.optimizer.clip_norm)
+        self.optimizer.step()
+        loss.item()
+        return time.perf_counter() - start

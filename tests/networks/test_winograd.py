@@ -1,0 +1,48 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from dgtf.networks import winograd
+
+
+def with_derivatives(convolve, maps, kernel):
+    """The output, both gradients of a curved function of it, and both gradients of those."""
+    with tf.GradientTape() as outer:
+        outer.watch([maps, kernel])
+        with tf.GradientTape() as inner:
+            inner.watch([maps, kernel])
+            output = convolve(maps, kernel)
+            loss = tf.reduce_sum(tf.sin(output))
+        first = inner.gradient(loss, [maps, kernel])
+        size = tf.linalg.global_norm(first)
+    return [output, *first, *outer.gradient(size, [maps, kernel])]
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 3), (5, 11, 4), (1, 1, 2), (28, 14, 2), (3, 4, 256)])
+def test_it_is_the_direct_convolution_to_two_derivatives(shape):
+    random = np.random.default_rng(0)
+    maps = tf.constant(random.normal(size=(3, *shape)), tf.float32)
+    kernel = tf.constant(random.normal(size=(3, 3, shape[2], 5)) / np.sqrt(9 * shape[2]), tf.float32)
+    expected = with_derivatives(lambda maps, kernel: tf.nn.conv2d(maps, kernel, 1, "SAME"), maps, kernel)
+    for found, direct in zip(with_derivatives(winograd.convolve, maps, kernel), expected, strict=True):
+        assert np.linalg.norm(found - direct) < 2e-5 * np.linalg.norm(direct)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_used"),
+    [({}, True), ({"strides": 2}, False), ({"padding": "valid"}, False), ({"dilation_rate": 2}, False)],
+)
+def test_the_layer_is_keras_own_and_keeps_winograd_out_of_inference(options, is_used, monkeypatch):
+    monkeypatch.setattr(winograd, "_is_the_faster_way", lambda: True)
+    options = {"padding": "same", "activation": "relu", "bias_initializer": "random_normal", **options}
+    fast, plain = winograd.WinogradConv2D(48, 3, **options), keras.layers.Conv2D(48, 3, **options)
+    maps = keras.random.normal((2, 6, 7, 48))
+    expected = plain(maps)
+    fast.build(maps.shape)
+    fast.set_weights(plain.get_weights())
+    for training in (False, True):
+        function = tf.function(lambda maps, training=training: fast(maps, training=training), autograph=False)
+        graph = function.get_concrete_function(tf.TensorSpec([None, 6, 7, 48]))
+        np.testing.assert_allclose(graph(maps), expected, atol=2e-5)
+        assert ("BatchMatMulV2" in {op.type for op in graph.graph.get_operations()}) == (training and is_used)

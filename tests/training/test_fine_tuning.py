@@ -1,0 +1,69 @@
+import shutil
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import dgtf
+from dgtf.training.frozen import ERMOnFeatures
+from dgtf.training.probing import fit_last_layer, last_layer
+from tests.helpers import flat, tiny_model
+from tests.training.test_runs import trainer_for
+
+FROZEN = {"train.freeze": "block2", "train.steps": 12, "train.probe_images": 24, "train.optimizer.name": "sgd"}
+
+
+def test_stored_features_train_as_recomputed_ones_do_and_a_full_disk_only_costs_time(domains, monkeypatch, caplog):
+    stored = trainer_for(domains, FROZEN)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    recomputed = trainer_for(domains, FROZEN)
+    assert [isinstance(each.method, ERMOnFeatures) for each in (stored, recomputed)] == [True, False]
+    assert "each step computes its own" in caplog.text
+    stages = stored.method.classifier.stages
+    start = [flat(stage.weights) for stage in stages]
+    stored.fit()
+    recomputed.fit()
+    unchanged = [np.array_equal(flat(stage.weights), before) for stage, before in zip(stages, start, strict=True)]
+    assert unchanged == [True, True, False, False, False]
+    np.testing.assert_allclose(flat(stored.method.weights), flat(recomputed.method.weights), rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(stored.validation_logits, recomputed.validation_logits, atol=1e-3)
+
+
+@pytest.mark.parametrize("change", [{"data.flip": True}, {"method.name": "cutout"}, {"train.steps": 2}])
+def test_features_are_not_stored_if_they_would_differ_or_be_used_once(domains, change):
+    assert not isinstance(trainer_for(domains, FROZEN | change).method, ERMOnFeatures)
+
+
+def test_a_probe_labels_well_before_fine_tuning_has_moved_anything(domains):
+    still = {"train.steps": 1, "train.optimizer.learning_rate": 1e-9}
+    probed, unprobed = trainer_for(domains, {**still, "train.probe_images": 60}), trainer_for(domains, still)
+    probed.fit()
+    assert probed.validate() > 0.9 > 0.6 > unprobed.validate()
+
+
+@pytest.mark.parametrize("present", [[0, 1, 2], [0, 2]])
+def test_the_probe_is_the_optimum_of_a_penalised_cross_entropy_at_any_scale(present):
+    random = np.random.default_rng(0)
+    labels = random.choice(present, 90)
+    features = random.normal(size=(90, 5)) + np.eye(5)[labels]
+    layer, logits = keras.layers.Dense(3), []
+    layer.build(features.shape)
+    for scaled in (100 * features + 7, features):
+        fit_last_layer(layer, scaled, labels)
+        logits.append(layer(scaled).numpy())
+    np.testing.assert_allclose(*logits, atol=1e-3)
+    errors = softmax(logits[1][:, present], axis=1) - (labels[:, None] == present)
+    penalty = features.var(axis=0).sum() / 10 * (2 if len(present) == 2 else 1)
+    slope = features.T @ errors + penalty * layer.kernel.numpy()[:, present]
+    np.testing.assert_allclose(slope, 0, atol=0.05)
+
+
+def test_mistakes_are_refused_before_training(domains):
+    with pytest.raises(dgtf.InputError, match="train.freeze.*Did you mean 'block2'"):
+        trainer_for(domains, {"train.freeze": "Block2"})
+    model = tiny_model()
+    scaled = keras.Model(model.input, keras.layers.Rescaling(2.0)(model.output))
+    with pytest.raises(dgtf.InputError, match="plain Dense"):
+        last_layer(dgtf.Classifier.from_model(scaled))
