@@ -208,6 +208,8 @@ class Method(keras.Model):
         Each auxiliary optimizer is a keyword with a default, such as `critic_optimizer`.
         """
         auxiliary = {role: kwargs.pop(f"{role}_optimizer", None) for role in self.auxiliary_groups()}
+        if self.distribute_strategy.num_replicas_in_sync > 1:
+            kwargs["steps_per_execution"] = 1  # Keras's loop of several steps fails on replicas.
         with self.distribute_strategy.scope():
             super().compile(optimizer=optimizer, loss=loss_on_logits(loss), metrics=metrics, **kwargs)
             descent.prepare(*self.group("classifier"))

@@ -15,15 +15,15 @@ from keras import layers
 from dgtf.errors import InputError
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.presets import imagenet_normalisation, keras_hub_backbone, logits_layer
-from dgtf.networks.tokens import LayerScale, Tokens
-from dgtf.settings.models import ModelSettings
+from dgtf.networks.tokens import LayerScale, PatchDropout, Tokens
+from dgtf.settings.models import DINOv2Settings
 
 _PATCH = 14
 _ARCHITECTURE = {"patch_size": _PATCH, "num_register_tokens": 0, "use_swiglu_ffn": False}
 _SMALL = {"num_layers": 12, "hidden_dim": 384, "num_heads": 6, "intermediate_dim": 1536}
 
 
-def dinov2(settings: ModelSettings, *, image_size: tuple[int, int], class_names: Sequence[str]) -> Classifier:
+def dinov2(settings: DINOv2Settings, *, image_size: tuple[int, int], class_names: Sequence[str]) -> Classifier:
     """Its stages are "patches", and then "block1" onwards. The last block gives the class token alone."""
     if any(side % _PATCH for side in image_size):
         nearest = [max(round(side / _PATCH), 1) * _PATCH for side in image_size]
@@ -31,11 +31,16 @@ def dinov2(settings: ModelSettings, *, image_size: tuple[int, int], class_names:
     backbone = keras_hub_backbone("DINOV2Backbone", settings, _ARCHITECTURE, _SMALL)
     images = keras.Input((*image_size, 3))
     x = _embed(imagenet_normalisation()(images), backbone.embeddings)
+    x = (
+        PatchDropout(settings.patch_dropout, name="patches")
+        if settings.patch_dropout
+        else layers.Identity(name="patches")
+    )(x)
     blocks = [f"block{number}" for number in range(1, backbone.num_layers + 1)]
     for name, block in zip(blocks[:-1], backbone.encoder.layers, strict=False):
         x = _block(x, block, name)
     x = _block(x, backbone.encoder.layers[-1], None)
-    x = layers.Flatten(name=blocks[-1])(_take_over(backbone.layernorm, _norm(), x))
+    x = _take_over(backbone.layernorm, _norm(blocks[-1]), x[:, 0])
     model = keras.Model(images, logits_layer(len(class_names))(x))
     return Classifier.from_model(model, ["patches", *blocks], class_names=class_names)
 
@@ -45,7 +50,7 @@ def _embed(images: Any, source: Any) -> Any:
     first, grid = np.split(source.position_embeddings.numpy(), [1], axis=1)
     side = round(np.sqrt(grid.shape[1]))
     grid = tf.image.resize(grid.reshape(1, side, side, -1), patches.shape[1:3], "bicubic").numpy()
-    tokens = Tokens(name="patches")
+    tokens = Tokens()
     x = tokens(patches)
     tokens.set_weights([source.cls_token.numpy() + first, grid.reshape(1, -1, source.hidden_dim)])
     return x
@@ -55,7 +60,7 @@ def _block(x: Any, source: Any, name: str | None) -> Any:
     """Without a `name` it is the last, where only the class token's outcome matters: that spares most of its work."""
     queries = keys = _take_over(source.norm1, _norm(), x)
     if name is None:
-        x, queries = (layers.Cropping1D((0, x.shape[1] - 1))(each) for each in (x, queries))
+        x, queries = x[:, :1], queries[:, :1]
     attention = layers.MultiHeadAttention(source.num_heads, source.hidden_dim // source.num_heads)
     branch = _take_over(source.attention, attention, queries, keys)
     x = layers.Add()([x, _take_over(source.layer_scale1, LayerScale(), branch)])
@@ -65,8 +70,8 @@ def _block(x: Any, source: Any, name: str | None) -> Any:
     return layers.Add(name=name)([x, _take_over(source.layer_scale2, LayerScale(), branch)])
 
 
-def _norm() -> keras.Layer:
-    return layers.LayerNormalization(epsilon=1e-6)
+def _norm(name: str | None = None) -> keras.Layer:
+    return layers.LayerNormalization(epsilon=1e-6, name=name)
 
 
 def _take_over(source: keras.Layer, layer: keras.Layer, *inputs: Any) -> Any:

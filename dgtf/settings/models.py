@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, SerializeAsAny, field_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
 from dgtf.settings.base import Count, Settings, chosen_by
 
@@ -26,10 +26,16 @@ class ConvNetSettings(ModelSettings):
         return weights
 
 
+class DINOv2Settings(ModelSettings):
+    backbone: str = "dinov2"
+    patch_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+
 PRETRAINED = ("resnet18", "resnet50", "densenet121", "dinov2")
 MODEL_SETTINGS: dict[str, type[ModelSettings]] = {
     "convnet": ConvNetSettings,
     **dict.fromkeys(PRETRAINED, ModelSettings),
+    "dinov2": DINOv2Settings,
 }
 
 

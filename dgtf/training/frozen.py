@@ -45,7 +45,10 @@ def is_worth_storing(recipe: Recipe, classifier: Classifier, images: int) -> boo
     train = recipe.train
     if not train.freeze or recipe.method.name != "erm" or train.steps * train.batch_size <= images:
         return False
-    needed = 4 * images * math.prod(classifier.feature_shapes[train.freeze])
+    shape = classifier.feature_shapes[train.freeze]
+    if getattr(recipe.model, "patch_dropout", 0) or None in shape:
+        return False
+    needed = 4 * images * math.prod(shape)
     if needed > shutil.disk_usage(files.cache_folder("features")).free / 2:
         log.warning("The frozen features need %.0f GB in DGTF_CACHE, so each step computes its own.", needed / 1e9)
         return False

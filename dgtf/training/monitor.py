@@ -40,7 +40,7 @@ class Monitor(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         settings, journal, before = self.settings, self.trainer.journal, self.step
-        self.step = step = min(before + settings.steps_per_execution, settings.steps)
+        self.step = step = min(before + self.model.steps_per_execution, settings.steps)
         if self.clock is not None:
             journal.timed_steps += step - before
             journal.timed_seconds += time.perf_counter() - self.clock

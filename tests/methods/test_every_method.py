@@ -12,7 +12,7 @@ from dgtf.training import checkpoints
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
 
 SQUARE, ODD = (12, 12), (11, 17)
-COMPACT = {**TINY_VDN, "networks": "compact", "content": "negated", "gan_loss": "hinge", "regularizer": "none"}
+COMPACT = {**TINY_VDN, "networks": "guided", "content": "negated", "gan_loss": "hinge", "regularizer": "none"}
 SETTINGS = {
     "vdn": {**TINY_VDN, "networks": "compact", "critic_every": 2, "r1_weight": 1.0, "reconstruction": "perceptual"},
     "auglearn": {"inner_steps": 2},

@@ -3,12 +3,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.special import log_softmax
+from scipy.stats import zscore
 
 import dgtf
 from dgtf.methods import vdn_losses
 from dgtf.methods.batch import Batch
 from dgtf.networks import vdn_paper
 from dgtf.networks.backbones import convnet
+from dgtf.networks.vdn_layers import BrightnessAndOutlines
 from dgtf.settings.models import ConvNetSettings
 from tests.helpers import TINY_VDN, flat, random_batch, tensors, tiny_classifier
 
@@ -184,6 +186,38 @@ def test_reparameterisation_adds_noise_of_the_predicted_variance():
     method.log_variance.bias.assign(np.full(4, np.log(9.0)))
     _, sample = method._sample_around(tf.ones([50, 6, 6, 4]))
     assert (np.mean(sample), np.std(sample)) == pytest.approx((1, 3), abs=0.15)
+
+
+def test_a_guided_generator_starts_with_the_content_images_brightness_in_any_style():
+    method, images = make(networks="guided"), random_batch()[0]["images"]
+    swapped = method.swap_styles(images, images[::-1]).numpy()
+    for image, drawn in zip(images, swapped, strict=True):
+        assert np.corrcoef((image @ [0.299, 0.587, 0.114]).ravel(), drawn.mean(axis=2).ravel())[0, 1] > 0.95
+
+
+def test_outlines_are_the_standardised_length_of_the_brightness_gradient():
+    grey = np.random.default_rng(0).uniform(-1, 1, (9, 13))
+    steepness = np.hypot(*np.gradient(np.pad(grey, 1, "edge")))[1:-1, 1:-1]
+    maps = BrightnessAndOutlines()(np.tile(grey[None, ..., None], 3))[0]
+    np.testing.assert_allclose(maps, np.stack([zscore(grey, None), zscore(steepness, None)], axis=2), atol=0.01)
+
+
+def test_a_step_passes_each_input_once_and_finds_the_critics_gradients_only_in_their_branch():
+    method = make(batch_norm=False, regularizer="none")
+    graph = tf.function(method.train_step, autograph=False).get_concrete_function(tensors(random_batch())).graph
+    (branch,) = (op for op in graph.get_operations() if op.type == "If")
+    in_branch = graph._get_function(branch.get_attr("then_branch").name).graph
+
+    def count(graph, kind, network):
+        return sum(op.type == kind and f"/{network}" in f"/{op.name}" for op in graph.get_operations())
+
+    convolutions = sum(isinstance(layer, keras.layers.Conv2D) for layer in method.image_critic.layers)
+    assert count(graph, "Conv2D", "image_critic") == count(in_branch, "Conv2D", "image_critic") == convolutions
+    assert count(graph, "Conv2D", "early") == count(graph, "Conv2D", "late") == 2  # Real images, and swapped ones.
+    # Those that nothing uses are in the graph too, until TensorFlow prunes it.
+    unused = [op for op in graph.get_operations() if op.type == "Conv2DBackpropFilter" and "image_critic" in op.name]
+    assert not any(op.outputs[0].consumers() for op in unused)
+    assert count(in_branch, "Conv2DBackpropFilter", "image_critic") == 2 * convolutions
 
 
 def test_the_critics_move_only_on_their_steps():

@@ -8,9 +8,10 @@ from dgtf.methods.batch import Batch
 from dgtf.methods.implicit import second_derivative
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.presets import imagenet_normalisation
+from dgtf.networks.tokens import PatchDropout
 from dgtf.registry import METHODS
 from dgtf.runs import Run
-from dgtf.settings.models import ModelSettings
+from dgtf.settings.models import MODEL_SETTINGS
 from tests.helpers import flat, random_batch, tensors, tiny_recipe
 
 SIZE = (28, 28)
@@ -31,8 +32,9 @@ def preset(tmp_path_factory):
     return str(folder)
 
 
-def build(preset, size=SIZE, backbone="dinov2"):
-    return BACKBONES[backbone](ModelSettings(backbone=backbone, weights=preset), image_size=size, class_names="abc")
+def build(preset, size=SIZE, backbone="dinov2", **settings):
+    settings = MODEL_SETTINGS[backbone](backbone=backbone, weights=preset, **settings)
+    return BACKBONES[backbone](settings, image_size=size, class_names="abc")
 
 
 def test_its_features_are_keras_hubs_class_token(preset):
@@ -44,6 +46,15 @@ def test_its_features_are_keras_hubs_class_token(preset):
     np.testing.assert_allclose(classifier.up_to("block2", images), expected, atol=1e-5)
 
 
+def test_patch_dropout_keeps_the_class_token_and_each_images_own_choice_of_patches():
+    tokens, layer = np.tile(np.arange(11.0)[:, None], (400, 1, 2)), PatchDropout(0.6)
+    np.testing.assert_array_equal(layer(tokens), tokens)
+    kept = layer(tokens, training=True).numpy()[..., 0].astype(int)
+    assert {len(set(row)) for row in kept} == {kept.shape[1]} == {5}
+    assert not kept[:, 0].any()
+    np.testing.assert_allclose(np.bincount(kept.ravel())[1:] / 400, 0.4, atol=0.08)
+
+
 def test_sizes_and_weights_that_do_not_suit_are_refused(preset):
     with pytest.raises(dgtf.InputError, match=r"image_size to \[28, 56\]"):
         build(preset, (32, 50))
@@ -52,7 +63,7 @@ def test_sizes_and_weights_that_do_not_suit_are_refused(preset):
 
 
 def test_every_method_reaches_all_its_weights_or_says_why_not(preset):
-    classifier, batch = build(preset, (28, 42)), Batch.unpack(tensors(random_batch((28, 42))))
+    classifier, batch = build(preset, (28, 42), patch_dropout=0.3), Batch.unpack(tensors(random_batch((28, 42))))
     weights = [weight for weight in classifier.trainable_weights if not weight.path.endswith("key/bias")]
     for name, make in METHODS.items():
         if name in ("vdn", "dropblock"):
@@ -88,7 +99,11 @@ def test_hessian_products_pass_through_attention(preset, float64):
 
 
 def test_a_partly_frozen_run_in_bfloat16_ships_in_both_formats(preset, domains, tmp_path):
-    overrides = {"model": {"backbone": "dinov2", "weights": preset}, "data.image_size": 28, "data.flip": True}
+    overrides = {
+        "model": {"backbone": "dinov2", "weights": preset, "patch_dropout": 0.25},
+        "data.image_size": 28,
+        "data.flip": True,
+    }
     overrides |= {"train.freeze": "block1", "train.probe_images": 48, "train.precision": "mixed_bfloat16"}
     result = dgtf.train(tiny_recipe(domains, {**overrides, "train.optimizer.learning_rate": 1e-3}), out=tmp_path)
     assert result["val_accuracy"] > 0.6
