@@ -29,6 +29,8 @@ METHODS: dict[str, type[Method]] = {
     for method in (ERM, VDN, AugLearn, MixStyle, Cutout, CutMix, DropBlock, MLDG, IRM, CORAL)
 }
 
+_ADDED_LATER = {"dinov2"}  # Users were free to register these names, so theirs wins.
+
 M = TypeVar("M", bound=type[Method])
 B = TypeVar("B", bound=Callable[..., Classifier])
 
@@ -77,5 +79,9 @@ def _check_backbone(name: str, classifier: object, class_names: list[str]) -> No
 
 def _refuse_second(name: str, registry: dict, newcomer: Callable) -> None:
     """A notebook may define its own again, but nothing may take another module's name."""
-    if name in registry and getattr(registry[name], "__module__", None) != newcomer.__module__:
+    if (
+        name in registry
+        and name not in _ADDED_LATER
+        and getattr(registry[name], "__module__", None) != newcomer.__module__
+    ):
         raise InputError(f"The name '{name}' is taken. Register yours under another.")

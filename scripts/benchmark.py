@@ -137,6 +137,7 @@ def main() -> None:
     if options.turns < 1:
         parser.error("--turns must be at least 1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # The contestants share the GPU.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     names, steps = WORK[options.work]
     # Speed does not depend on the weights, so none are downloaded.
     overrides = {"model.weights": "", **({"train.batch_size": 24} if options.work == "pacs224" else {})}

@@ -111,8 +111,9 @@ class Figures:
             pair = np.stack([images[domains == start][0], images[domains == end][-1]])
             own, other = self._vdn.style_encoder(pair.astype(np.float32)).numpy()
             styles = np.linspace(own, other, 7, dtype=np.float32)
-            content = np.repeat(self._vdn.encode_content(pair[:1]), len(styles), axis=0)
-            rows[f"{start[:13]} to {end[:13]}"] = [pair[0], *self._vdn.generator([content, styles]), pair[1]]
+            copies = np.repeat(pair[:1].astype(np.float32), len(styles), axis=0)
+            drawn = self._vdn.draw(copies, self._vdn.encode_content(copies).numpy(), styles)
+            rows[f"{start[:13]} to {end[:13]}"] = [pair[0], *drawn, pair[1]]
         return contact_sheet(rows)
 
     def failed_swaps(self) -> Image.Image | None:

@@ -13,7 +13,7 @@ from dgtf import files
 from dgtf.errors import InputError
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
-from dgtf.training.request import recipe_changes
+from dgtf.training.request import keep_precision, recipe_changes
 
 _INTERRUPTED = 130
 
@@ -44,7 +44,11 @@ def pin_recipe(path: Path, recipe: Recipe, *, has_results: bool) -> None:
     with FileLock(path.parent / ".lock"):
         if has_results and path.exists():
             pinned = load_recipe(path)
+            recipe = keep_precision(pinned, recipe)
             changes = recipe_changes(pinned, recipe, free=("data.target", "train.seed"))
             if changes:
-                raise InputError(f"{path.parent} holds runs of another recipe:{changes}\nChoose another --out.")
+                raise InputError(
+                    f"{path.parent} holds runs of another recipe:{changes}\n"
+                    f"Go on with --recipe {path}, or choose another --out."
+                )
         files.write_text(path, recipe.to_toml())

@@ -15,7 +15,7 @@ from dgtf.text import latex_table, markdown_table
 _COLUMNS = (
     "method", "steps", "batch_size", "val_accuracy", "val_balanced_accuracy", "target_accuracy",
     "target_balanced_accuracy", "target_calibration_error", "target_seen_in_tuning", "images_per_second",
-    "processor_seconds",
+    "processor_seconds", "precision",
 )  # fmt: skip
 
 
@@ -53,10 +53,12 @@ class Estimate:
 
 
 class Summary:
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, sweep: Sweep, results: dict[Cell, dict[str, Any]] | None = None) -> None:
+        """`results` stands in for those of the sweep's run folders."""
         self.sweep, self.baseline = sweep, sweep.baseline
-        runs = {cell: sweep.run_of(cell) for cell in sweep.cells}
-        self.results: dict[Cell, dict[str, Any]] = {cell: run.result for cell, run in runs.items() if run.is_finished}
+        if results is None:
+            results = {cell: run.result for cell in sweep.cells if (run := sweep.run_of(cell)).is_finished}
+        self.results = results
         self.recipes = list(dict.fromkeys([self.baseline, *(cell.recipe for cell in sweep.cells)]))
         self.targets = sorted({cell.target for cell in sweep.cells})
         by_baseline_first = sorted(self.results, key=lambda cell: cell.recipe != self.baseline)

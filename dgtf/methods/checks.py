@@ -1,5 +1,6 @@
 """Mistakes in a Keras user's model, loss or data that would otherwise train quietly and wrongly."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,6 +71,12 @@ def feature_maps(classifier: Classifier, chosen: Sequence[str] = (), *, or_token
         if name not in maps:
             raise InputError(f"No stage '{name}' gives a feature map. {suggest(name, maps)}")
     return maps
+
+
+def warn_if_frozen(classifier: Classifier, stage: str, loss: str) -> None:
+    if not any(each.trainable_weights for each in classifier.stages_up_to(stage)):
+        message = f"{loss} acts on the stages up to '{stage}', and they are all frozen. Freeze fewer (train.freeze)."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def early_stages(classifier: Classifier, chosen: Sequence[str] = (), *, or_tokens: bool = False) -> list[str]:

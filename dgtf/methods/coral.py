@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from dgtf.methods.base import Losses, Method
 from dgtf.methods.batch import Batch
-from dgtf.methods.checks import feature_maps
+from dgtf.methods.checks import feature_maps, warn_if_frozen
 from dgtf.settings.methods import CORALSettings
 
 
@@ -17,6 +17,7 @@ class CORAL(Method):
 
     def create_networks(self) -> None:
         self.stage = feature_maps(self.classifier, or_tokens=True)[-1]
+        warn_if_frozen(self.classifier, self.stage, "CORAL's penalty")
 
     def compute_losses(self, batch: Batch) -> Losses:
         maps = self.classifier.up_to(self.stage, self.perturbed(batch.images), training=True)

@@ -14,7 +14,7 @@ from dgtf.errors import InputError
 from dgtf.methods import vdn_losses
 from dgtf.methods.base import Losses, Method
 from dgtf.methods.batch import Batch
-from dgtf.methods.checks import early_stages
+from dgtf.methods.checks import early_stages, warn_if_frozen
 from dgtf.networks import vdn_compact, vdn_paper
 from dgtf.settings.methods import VDNSettings
 
@@ -76,8 +76,8 @@ class VDN(Method):
         content = self._content_to_draw(batch.images, content)
         style = self.style_encoder(batch.images)
         partners = self.noise.partners(style)
-        rebuilt = self._draw(batch.images, content, style)
-        swapped = self._draw(batch.images, content, tf.gather(style, partners))
+        rebuilt = self.draw(batch.images, content, style)
+        swapped = self.draw(batch.images, content, tf.gather(style, partners))
         swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
         terms["rec"] = tf.reduce_mean(tf.abs(self._perceive(batch.images) - self._perceive(rebuilt)))
         terms["gan"] = -tf.reduce_mean(swap_scores)
@@ -126,12 +126,16 @@ class VDN(Method):
         """The paper's zc."""
         return self.classifier.up_to(self.split, images, training=training)
 
+    def draw(self, images: tf.Tensor, content: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
+        """G(zc, zd). Only the guided generator looks at the `images` that `content` came from."""
+        return self.generator([content, style, images] if self.settings.networks == "guided" else [content, style])
+
     def swap_styles(self, content_images: tf.Tensor, style_images: tf.Tensor) -> tf.Tensor:
         """Each content image, drawn in the style of its counterpart. All are RGB in 0..255."""
         if not self.settings.posterior:
             raise InputError("With posterior=False, VDN has no generator to swap styles with.")
         style = self.style_encoder(tf.cast(style_images, self.dtype))
-        return self._draw(tf.cast(content_images, self.dtype), self.encode_content(content_images), style)
+        return self.draw(tf.cast(content_images, self.dtype), self.encode_content(content_images), style)
 
     def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
         if not self.settings.posterior:
@@ -164,9 +168,6 @@ class VDN(Method):
                 content = self.encode_content(self.negate(images, training=True), training=True)
         return tf.stop_gradient(content)
 
-    def _draw(self, images: tf.Tensor, content: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
-        return self.generator([content, style, images] if self.settings.networks == "guided" else [content, style])
-
     def _judge(self, images: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
         """How much each patch looks like a real one from the given domain."""
         chosen = tf.one_hot(domains, self.num_domains, dtype=self.dtype)[:, None, None]
@@ -182,6 +183,8 @@ class VDN(Method):
         self.split = self._choose_split()
         content_shape = self.classifier.feature_shapes[self.split]
         channels = content_shape[-1]
+        if settings.regularizer != "none":
+            warn_if_frozen(self.classifier, self.split, "VDN's regularizer")
         if settings.regularizer == "adversarial":
             self.content_critic = vdn_paper.content_critic(channels, num_domains)
         elif settings.regularizer == "reparameterized":

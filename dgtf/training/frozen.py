@@ -46,7 +46,8 @@ def is_worth_storing(recipe: Recipe, classifier: Classifier, images: int) -> boo
     if not train.freeze or recipe.method.name != "erm" or train.steps * train.batch_size <= images:
         return False
     shape = classifier.feature_shapes[train.freeze]
-    if getattr(recipe.model, "patch_dropout", 0) or None in shape:
+    variables = (variable for stage in classifier.stages_up_to(train.freeze) for variable in stage.variables)
+    if None in shape or any(variable.name == "seed_generator_state" for variable in variables):  # Such as dropout's.
         return False
     needed = 4 * images * math.prod(shape)
     if needed > shutil.disk_usage(files.cache_folder("features")).free / 2:

@@ -61,11 +61,20 @@ def has_progress(run: Run) -> bool:
 
 def check_same_recipe(run: Run, recipe: Recipe) -> None:
     # The data may move: its content is compared instead.
-    if changes := recipe_changes(load_recipe(run.recipe_file), recipe, free=("name", "data.path")):
+    if changes := recipe_changes(
+        keep_precision(recipe, load_recipe(run.recipe_file)), recipe, free=("name", "data.path")
+    ):
         raise InputError(
             f"The recipe is not the one that {run.path} began with:{changes}\n"
             f"Resume with --recipe {run.recipe_file}, or choose another --out."
         )
+
+
+def keep_precision(chosen: Recipe, recipe: Recipe) -> Recipe:
+    """`recipe`, with the precision of `chosen` if its own is "auto"."""
+    if recipe.train.precision != "auto":
+        return recipe
+    return load_recipe(recipe, {"train.precision": chosen.train.precision})
 
 
 def recipe_changes(earlier: Recipe, later: Recipe, free: tuple[str, ...]) -> str:
@@ -74,5 +83,5 @@ def recipe_changes(earlier: Recipe, later: Recipe, free: tuple[str, ...]) -> str
     return "".join(
         f"\n  {key}: was {before.get(key, 'absent')!r}, now {now.get(key, 'absent')!r}"
         for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key) and key not in (*free, "train.checkpoint_every")
+        if before.get(key) != now.get(key) and key not in (*free, "train.checkpoint_every", "train.steps_per_execution")
     )

@@ -18,7 +18,14 @@ from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
 from dgtf.training import devices
 from dgtf.training.recording import Recorder
-from dgtf.training.request import check_folder, check_same_recipe, default_folder, has_progress, requested_recipe
+from dgtf.training.request import (
+    check_folder,
+    check_same_recipe,
+    default_folder,
+    has_progress,
+    keep_precision,
+    requested_recipe,
+)
 from dgtf.training.trainer import Trainer, resolve
 from dgtf.training.workers import Workers
 
@@ -54,7 +61,8 @@ def _train(recipe: Recipe, run: Run, workers: Workers, resume: bool) -> dict[str
     workers.on_chief(lambda: check_folder(run, resume=resume))
     index = open_data(recipe.data.path, recipe.data.dataset)
     target, sources = find_target(index, recipe.data), select_sources(index, recipe.data)
-    recipe = load_recipe(recipe, {"data.target": target or "none"})
+    precision = workers.on_chief(lambda: _precision(run, recipe))
+    recipe = load_recipe(recipe, {"data.target": target or "none", "train.precision": precision})
     recipe = resolve(recipe, sources, devices.current_strategy().num_replicas_in_sync)
     workers.check_same("recipes", load_recipe(recipe, {"data.path": "", "name": ""}).values())
     workers.check_same("domains or classes", [sources.domains, sources.classes])
@@ -88,6 +96,13 @@ def _train(recipe: Recipe, run: Run, workers: Workers, resume: bool) -> dict[str
         else:
             trainer.fit()
         return workers.on_chief(finish)
+
+
+def _precision(run: Run, recipe: Recipe) -> str:
+    """A run keeps the precision that it began with, on whatever machine it goes on."""
+    if has_progress(run):
+        recipe = keep_precision(load_recipe(run.recipe_file), recipe)
+    return devices.choose_precision(recipe.train.precision)
 
 
 def _earlier_result(run: Run, recipe: Recipe) -> dict[str, Any] | None:

@@ -28,7 +28,7 @@ from dgtf.training.assembly import assemble
 from dgtf.training.frozen import ERMOnFeatures, with_features
 from dgtf.training.monitor import Monitor, noting_signals
 from dgtf.training.probing import fit_last_layer, last_layer
-from dgtf.training.selection import SELECTIONS
+from dgtf.training.selection import SELECTIONS, recompute_batch_norm
 from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -128,6 +128,8 @@ class Trainer:
 
     def fit(self, folder: Path | None = None, on_record: Callable[[dict[str, float]], None] | None = None) -> None:
         """Trains to the last step, with checkpoints in `folder`, and leaves the selected weights in the method."""
+        if self.step < self.recipe.train.steps:
+            _ = self._train_inputs  # Now, on the GPU: replicas' input pipelines are made under the CPU.
         if not self.step and self.workers.is_chief:
             self._probe()
         self._follow_chief()
@@ -178,6 +180,8 @@ class Trainer:
         # From batches that training does not reach, which are balanced as its own are.
         count = math.ceil(min(settings.probe_images, len(self.train)) / settings.batch_size)
         batches = [self.order.rows(settings.steps + number) for number in range(count)]
+        # Fine-tuning will normalise by these images' statistics, and not by those of the pretraining.
+        recompute_batch_norm(classifier, (self._unvaried(self.train, rows) for rows in batches[:10]))
         compute, features = tf.function(features_of, autograph=False), []
         with progress.task("Probing", count) as advance:
             for rows in batches:

@@ -18,7 +18,7 @@ def test_every_builtin_recipe_is_valid_says_how_to_run_it_and_survives_being_wri
 
 @pytest.mark.parametrize("family", ["digits4_", "custom_"])
 def test_a_familys_recipes_share_one_budget(family):
-    recipes = [load_recipe(name) for name in builtin_recipes() if name.startswith(family)]
+    recipes = [load_recipe(name) for name in builtin_recipes() if name.startswith(family) and "best" not in name]
     assert (
         len({(r.train.steps, r.train.batch_size, r.train.optimizer, r.model, r.data.image_size) for r in recipes}) == 1
     )

@@ -7,9 +7,9 @@ import pytest
 from scipy.special import softmax
 
 import dgtf
-from dgtf.training.frozen import ERMOnFeatures
+from dgtf.training.frozen import ERMOnFeatures, is_worth_storing
 from dgtf.training.probing import fit_last_layer, last_layer
-from tests.helpers import flat, tiny_model
+from tests.helpers import TINY_VDN, flat, tiny_model, tiny_recipe
 from tests.training.test_runs import trainer_for
 
 FROZEN = {"train.freeze": "block2", "train.steps": 12, "train.probe_images": 24, "train.optimizer.name": "sgd"}
@@ -58,6 +58,22 @@ def test_the_probe_is_the_optimum_of_a_penalised_cross_entropy_at_any_scale(pres
     penalty = features.var(axis=0).sum() / 10 * (2 if len(present) == 2 else 1)
     slope = features.T @ errors + penalty * layer.kernel.numpy()[:, present]
     np.testing.assert_allclose(slope, 0, atol=0.05)
+
+
+@pytest.mark.parametrize(("method", "stage"), [("coral", "block4"), ("vdn", "block3")])
+def test_a_loss_that_reaches_only_frozen_stages_is_pointed_out(domains, method, stage):
+    with pytest.warns(RuntimeWarning, match=f"up to '{stage}', and they are all frozen"):
+        trainer_for(
+            domains, {"train.freeze": stage, "method": {"name": method, **(TINY_VDN if method == "vdn" else {})}}
+        )
+
+
+def test_features_are_not_stored_behind_dropout(domains):
+    images = keras.Input((8, 8, 3))
+    dropped = keras.layers.Dropout(0.5, name="block2")(keras.layers.Flatten(name="block1")(images))
+    classifier = dgtf.Classifier.from_model(keras.Model(images, keras.layers.Dense(3)(dropped)), ["block1", "block2"])
+    recipes = (tiny_recipe(domains, {"train.freeze": stage}) for stage in ("block1", "block2"))
+    assert [is_worth_storing(recipe, classifier, 10) for recipe in recipes] == [True, False]
 
 
 def test_mistakes_are_refused_before_training(domains):

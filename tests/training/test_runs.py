@@ -65,6 +65,25 @@ def test_a_finished_run_is_never_overwritten(finished_run):
     assert dgtf.train(finished_run / "recipe.toml", out=finished_run, resume=True) == json.loads(before)
 
 
+def test_a_run_keeps_its_precision_on_other_hardware(finished_run, monkeypatch):
+    monkeypatch.setattr("dgtf.networks.hardware.has_bfloat16", lambda: True)
+    options = {"recipe": finished_run / "recipe.toml", "out": finished_run, "resume": True}
+    overrides = {"train.precision": "auto", "train.steps_per_execution": 5}
+    assert dgtf.train(**options, overrides=overrides)["precision"] == "float32"
+    with pytest.raises(dgtf.InputError, match="train.precision: was 'float32'"):
+        dgtf.train(**options, overrides={"train.precision": "mixed_bfloat16"})
+
+
+def test_a_run_traces_its_step_once(domains, monkeypatch):
+    traces, step = [], dgtf.ERM.train_step
+    monkeypatch.setattr(dgtf.ERM, "train_step", lambda self, data: traces.append(1) or step(self, data))
+    trainer = trainer_for(domains, {"train.steps": 11, "train.steps_per_execution": 3, "train.validations": 3})
+    counts = []
+    trainer.fit(on_record=lambda record: counts.append(len(traces)))
+    assert trainer.step == 11
+    assert counts[0] == counts[-1] <= 2  # A function that makes variables, here the logs', is traced twice at first.
+
+
 def test_nothing_in_the_target_changes_a_weight_or_costs_the_model(finished_run, domains, tmp_path, caplog):
     data = shutil.copytree(domains, tmp_path / "data")
     shutil.rmtree(data / "red" / CLASSES[0])

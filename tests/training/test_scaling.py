@@ -115,10 +115,10 @@ def test_workers_refuse_other_images_survive_a_loss_and_stop_together(domains, s
     ("cluster", "task", "cause"),
     [
         ({"worker": ["a:1", "b:1"]}, {"type": "worker", "index": 2}, "numbered from 0"),
-        ({"worker": ["a:1", "b:1"]}, None, "its task"),
+        ({"worker": ["a:1", "b:1"]}, None, "task: "),
         ({"worker": ["a:1", "b"]}, {"type": "worker", "index": 0}, "'b' is not HOST:PORT"),
         ({"worker": ["a:1", "a:1"]}, {"type": "worker", "index": 0}, "same address"),
-        ({"worker": ["a:1"], "ps": ["b:1"]}, {"type": "worker", "index": 0}, "cluster.ps"),
+        ({"worker": ["a:1"], "ps": ["b:1"]}, {"type": "worker", "index": 0}, "no 'ps'"),
     ],
 )
 def test_a_cluster_that_could_never_meet_is_refused(cluster, task, cause, monkeypatch):
@@ -129,7 +129,11 @@ def test_a_cluster_that_could_never_meet_is_refused(cluster, task, cause, monkey
 
 @pytest.mark.parametrize(
     ("text", "count"),
-    [("", 1), ("{}", 1), ('{"cluster":{"chief":["a:1"],"worker":["b:1"]},"task":{"type":"chief","index":0}}', 2)],
+    [
+        ("", 1),
+        ('{"cluster":{"master":["a:1"]},"task":{"type":"master"}}', 1),
+        ('{"cluster":{"chief":["a:1"],"worker":["b:1"]},"task":{"type":"chief","index":0}}', 2),
+    ],
 )
 def test_counting_workers(text, count, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", text)

@@ -1,0 +1,73 @@
+"""Rewrites the tables of docs/results.md and the README from the sweeps' files in docs/results.
+
+A table named NAME holds the rows of every docs/results/NAME*.csv, each a copy of a sweep's results.csv.
+"""
+
+import csv
+import re
+import statistics
+from pathlib import Path
+
+from dgtf.experiments.summary import Estimate, Summary
+from dgtf.experiments.sweep import Cell, Sweep
+from dgtf.text import markdown_table
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "docs" / "results"
+PAGES = (ROOT / "docs" / "results.md", ROOT / "README.md")
+_TABLE = re.compile(r"(<!-- (table|headline): ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_NUMBERS = ("steps", "batch_size", "val_accuracy", "target_accuracy", "processor_seconds")
+
+
+def rows_of(pattern: str) -> list[dict[str, str]]:
+    paths = sorted(RESULTS.glob(pattern))
+    return [row for path in paths for row in csv.DictReader(path.read_text("utf-8").splitlines())]
+
+
+def summary_of(name: str) -> Summary:
+    """Its first row's recipe is the baseline."""
+    results = {
+        Cell(row["recipe"], row["target"], int(row["seed"]), ""): {
+            **{key: float(row[key]) for key in _NUMBERS},
+            "metric": "accuracy",
+            "target_seen_in_tuning": row["target_seen_in_tuning"] == "True",
+        }
+        for row in rows_of(f"{name}*.csv")
+        if row["finished"] == "True"
+    }
+    return Summary(Sweep(RESULTS, next(iter(results)).recipe, list(results)), results)
+
+
+def table(name: str) -> str:
+    summary = summary_of(name)
+    published = {row["recipe"]: row["average"] for row in rows_of("published.csv")}
+    (*header, _), *rows = summary.table()
+    columns: dict[str, list[str]] = {"Gain": [row.pop() for row in rows], "Seeds": [], "Minutes": [], "Published": []}
+    for recipe in summary.recipes:
+        runs = {cell: result for cell, result in summary.results.items() if cell.recipe == recipe}
+        columns["Seeds"].append(str(len({cell.seed for cell in runs})))
+        columns["Minutes"].append(f"{statistics.fmean(run['processor_seconds'] for run in runs.values()) / 60:.0f}")
+        columns["Published"].append(published.get(recipe, ""))
+    columns = {title: cells for title, cells in columns.items() if set(cells) - {"", "-"}}
+    lines = [[*row, *more] for row, more in zip(rows, zip(*columns.values(), strict=True), strict=True)]
+    text = markdown_table([[*header, *columns], *lines])
+    # Recipes' headers point to these anchors.
+    return re.sub(r"(?m)^\| ([a-z]\w+) \|", r'| <a id="\1"></a>`\1` |', text)
+
+
+def headline(names: str) -> str:
+    lines = [["Recipe", "Mean accuracy on the unseen domain"]]
+    for summary in map(summary_of, names.split()):
+        averages = {recipe: list(summary.averages(recipe).values()) for recipe in summary.recipes}
+        lines += [[recipe, str(Estimate(values))] for recipe, values in averages.items() if values]
+    return markdown_table(lines)
+
+
+def tabulated(page: str) -> str:
+    makers = {"table": table, "headline": headline}
+    return _TABLE.sub(lambda found: f"{found[1]}\n{makers[found[2]](found[3])}\n{found[4]}", page)
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(tabulated(path.read_text("utf-8")), "utf-8")

@@ -1,0 +1,26 @@
+"""The figures in the docs are those of the committed runs."""
+
+import re
+import statistics
+
+from dgtf.recipe.loading import builtin_recipes, load_recipe
+from scripts import tabulate
+
+
+def test_the_tables_are_current_and_average_the_runs():
+    for path in tabulate.PAGES:
+        page = path.read_text("utf-8")
+        assert tabulate.tabulated(page) == page, "Run scripts/tabulate.py."
+    erm = [row for row in tabulate.rows_of("digits4*.csv") if row["recipe"] == "digits4_erm"]
+    mean = 100 * statistics.fmean(float(row["target_accuracy"]) for row in erm)
+    assert f"| digits4_erm | {mean:.1f}" in tabulate.headline("digits4")
+
+
+def test_each_measured_recipe_points_to_its_row_and_has_the_budget_that_was_measured():
+    anchors = set(re.findall(r'<a id="(\w+)">', tabulate.PAGES[0].read_text("utf-8")))
+    headers = "".join(path.read_text("utf-8") for path in builtin_recipes().values())
+    assert set(re.findall(r"docs/results\.md#(\w+)", headers)) == anchors
+    for row in tabulate.rows_of("*.csv"):
+        if row.get("finished") == "True" and row["recipe"] in builtin_recipes():
+            train = load_recipe(row["recipe"]).train
+            assert (train.steps, train.batch_size) == (int(row["steps"]), int(row["batch_size"]))
