@@ -1,10 +1,10 @@
 """Domain generalization for Keras 3 and TensorFlow. Only the names in `__all__` are public."""
 
 import importlib
+import importlib.util
 import os
+import sys
 from typing import TYPE_CHECKING, Any
-
-import wrapt
 
 if TYPE_CHECKING:
     from dgtf.augment.appearance import AmplitudeMix, NegateChannels
@@ -139,6 +139,22 @@ def _register(keras: Any) -> None:
         keras.saving.get_custom_objects().setdefault(f"dgtf>{name}", _StandIn(name))
 
 
+class _AwaitKeras:
+    """Sets the import hook only once Keras is looked for: wrapt alone would double the time of `dgtf --help`."""
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        if name != "keras":
+            return None
+        import wrapt
+
+        sys.meta_path.remove(self)
+        wrapt.register_post_import_hook(_register, name)
+        return importlib.util.find_spec(name)
+
+
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Off by default on some AMD processors, at half the speed.
-wrapt.register_post_import_hook(_register, "keras")
+if "keras" in sys.modules:
+    _register(sys.modules["keras"])
+else:
+    sys.meta_path.insert(0, _AwaitKeras())

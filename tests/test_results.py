@@ -4,23 +4,23 @@ import re
 import statistics
 
 from dgtf.recipe.loading import builtin_recipes, load_recipe
-from scripts import tabulate
+from scripts import write_tables
 
 
 def test_the_tables_are_current_and_average_the_runs():
-    for path in tabulate.PAGES:
+    for path in write_tables.PAGES:
         page = path.read_text("utf-8")
-        assert tabulate.tabulated(page) == page, "Run scripts/tabulate.py."
-    erm = [row for row in tabulate.rows_of("digits4*.csv") if row["recipe"] == "digits4_erm"]
+        assert write_tables.tabulated(page) == page, "Run scripts/write_tables.py."
+    erm = [row for row in write_tables.rows_of("digits4*.csv") if row["recipe"] == "digits4_erm"]
     mean = 100 * statistics.fmean(float(row["target_accuracy"]) for row in erm)
-    assert f"| digits4_erm | {mean:.1f}" in tabulate.headline("digits4")
+    assert f"| digits4_erm | {mean:.1f}" in write_tables.headline("digits4")
 
 
 def test_each_measured_recipe_points_to_its_row_and_has_the_budget_that_was_measured():
-    anchors = set(re.findall(r'<a id="(\w+)">', tabulate.PAGES[0].read_text("utf-8")))
+    anchors = set(re.findall(r'<a id="(\w+)">', write_tables.PAGES[0].read_text("utf-8")))
     headers = "".join(path.read_text("utf-8") for path in builtin_recipes().values())
     assert set(re.findall(r"docs/results\.md#(\w+)", headers)) == anchors
-    for row in tabulate.rows_of("*.csv"):
+    for row in write_tables.rows_of("*.csv"):
         if row.get("finished") == "True" and row["recipe"] in builtin_recipes():
             train = load_recipe(row["recipe"]).train
             assert (train.steps, train.batch_size) == (int(row["steps"]), int(row["batch_size"]))

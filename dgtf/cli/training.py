@@ -23,7 +23,6 @@ from dgtf.text import percent
 @options.imports
 def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool, **flags: Any) -> None:
     """Train a recipe, test it on the held-out domain, and export it."""
-    from dgtf.settings.cluster import worker_count
     from dgtf.training.request import default_folder, requested_recipe
 
     requested = requested_recipe(recipe, overrides, **flags)
@@ -31,6 +30,8 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     if requested.data.target == "all":
         run_sweep(out, [requested], [requested.train.seed])
         return
+    from dgtf.settings.cluster import worker_count
+
     place = f"{out} on the chief" if worker_count() > 1 else out
     start_tensorflow()
     from dgtf.training.run import train
