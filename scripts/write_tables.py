@@ -4,6 +4,7 @@ A table named NAME holds the rows of every docs/results/NAME*.csv, each a copy o
 """
 
 import csv
+import math
 import re
 import statistics
 from pathlib import Path
@@ -28,7 +29,7 @@ def summary_of(name: str) -> Summary:
     """Its first row's recipe is the baseline."""
     results = {
         Cell(row["recipe"], row["target"], int(row["seed"]), ""): {
-            **{key: float(row[key]) for key in _NUMBERS},
+            **{key: float(row[key] or "nan") for key in _NUMBERS},
             "metric": "accuracy",
             "target_seen_in_tuning": row["target_seen_in_tuning"] == "True",
         }
@@ -46,7 +47,8 @@ def table(name: str) -> str:
     for recipe in summary.recipes:
         runs = {cell: result for cell, result in summary.results.items() if cell.recipe == recipe}
         columns["Seeds"].append(str(len({cell.seed for cell in runs})))
-        columns["Minutes"].append(f"{statistics.fmean(run['processor_seconds'] for run in runs.values()) / 60:.0f}")
+        minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
+        columns["Minutes"].append("-" if math.isnan(minutes) else f"{minutes:.0f}")
         columns["Published"].append(published.get(recipe, ""))
     columns = {title: cells for title, cells in columns.items() if set(cells) - {"", "-"}}
     lines = [[*row, *more] for row, more in zip(rows, zip(*columns.values(), strict=True), strict=True)]
