@@ -4,6 +4,7 @@ A random last layer's first gradients distort pretrained features, and most of a
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,11 +21,11 @@ _FREEDOM = 10.0
 def last_layer(classifier: Classifier) -> tuple[keras.layers.Dense, Callable[[tf.Tensor], tf.Tensor]]:
     """The layer that gives the logits, and the function from the input of the last stage to that layer's."""
     head = classifier.stages[-1]
-    call = next(reversed(layer_calls(head)), None)
-    layer = call and call.operation
+    calls = layer_calls(head)
+    layer: Any = calls[-1].operation if calls else None
     if not (type(layer) is keras.layers.Dense and layer.use_bias and layer.activation is keras.activations.linear):
         raise InputError("train.probe_images needs a classifier that ends in a plain Dense layer. Set it to 0.")
-    return layer, keras.Model(head.inputs[0], call.input_tensors[0])
+    return layer, keras.Model(head.inputs[0], calls[-1].input_tensors[0])
 
 
 def fit_last_layer(layer: keras.layers.Dense, features: np.ndarray, labels: np.ndarray) -> None:

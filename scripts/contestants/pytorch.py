@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterator
 from itertools import islice, pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -89,11 +90,12 @@ class Contestant:
         self.model = model.to(DEVICE, memory_format=torch.channels_last if tuned else torch.contiguous_format)
         torch.backends.cudnn.benchmark = True
         settings = recipe.train.optimizer
-        make, options = {
+        optimizers: dict[str, tuple[type, dict[str, Any]]] = {
             "sgd": (torch.optim.SGD, {"momentum": settings.momentum, "fused": tuned}),
             "adam": (torch.optim.Adam, {"fused": tuned}),
             "rmsprop": (torch.optim.RMSprop, {}),
-        }[settings.name]
+        }
+        make, options = optimizers[settings.name]
         self.optimizer = make(model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, **options)
         self.decoded = [self.files.decode(row).to(DEVICE) for row in range(min(_IN_MEMORY, len(self.files))) if tuned]
 
