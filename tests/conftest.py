@@ -6,6 +6,7 @@ import dgtf
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # The models are tiny, and the tests run in parallel.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Compiling is nearly all of their time.
 
 import keras
 import pytest

@@ -26,7 +26,7 @@ def test_auglearn_over_vdn_killed_at_random_moments_ends_as_an_undisturbed_run(d
                 any(int(path.stem[5:]) >= count for path in saved_in(out / "checkpoints"))
                 and (not mid_write or any(out.glob("checkpoints/.partial-*")))
             ):
-                time.sleep(0.002)
+                time.sleep(0.002 if saved_in(out / "checkpoints") else 0.05)
             time.sleep(0 if mid_write else chance.uniform(0, 0.1))
             process.kill()
             said = process.stderr.read().splitlines()

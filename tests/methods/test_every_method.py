@@ -108,7 +108,7 @@ def test_mixed_precision_steps_as_float32_does(name, policy):
     assert method.compute_dtype == policy.removeprefix("mixed_")
     reference = float32_copy(method)
     auxiliary = {f"{role}_optimizer": keras.optimizers.SGD(0.01, 0.5) for role in reference.auxiliary_groups()}
-    reference.compile(keras.optimizers.SGD(0.05, 0.5), jit_compile=method.jit_compile, **auxiliary)
+    reference.compile(keras.optimizers.SGD(0.05, 0.5), jit_compile=False, **auxiliary)
     roles = ["classifier", *method.auxiliary_groups()]
     start = {role: flat(method.group(role)[1]) for role in roles}
     fit(method, dataset())

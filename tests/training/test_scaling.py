@@ -78,7 +78,7 @@ def test_workers_refuse_other_images_survive_a_loss_and_stop_together(domains, s
     def await_checkpoint(process):
         before = saved_in(chief.checkpoints)
         while process.poll() is None and saved_in(chief.checkpoints) == before:
-            time.sleep(0.002)
+            time.sleep(0.02)
 
     changed = shutil.copytree(domains, tmp_path / "changed")
     write_image(changed / "blue/bär/0.png")
