@@ -48,7 +48,7 @@ def table(name: str) -> str:
         runs = {cell: result for cell, result in summary.results.items() if cell.recipe == recipe}
         columns["Seeds"].append(str(len({cell.seed for cell in runs})))
         minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
-        columns["Minutes"].append("-" if math.isnan(minutes) else f"{minutes:.0f}")
+        columns["Minutes"].append("-" if math.isnan(minutes) else f"{minutes:.1f}")
         columns["Published"].append(published.get(recipe, ""))
     columns = {title: cells for title, cells in columns.items() if set(cells) - {"", "-"}}
     lines = [[*row, *more] for row, more in zip(rows, zip(*columns.values(), strict=True), strict=True)]
