@@ -177,7 +177,7 @@ class Trainer:
                 inputs = stage(inputs)
             return tf.cast(inputs, tf.float32)
 
-        # From batches that training does not reach, which are balanced as its own are.
+        # The batches that would follow training's last, so they are balanced as its own are.
         count = math.ceil(min(settings.probe_images, len(self.train)) / settings.batch_size)
         batches = [self.order.rows(settings.steps + number) for number in range(count)]
         # Fine-tuning will normalise by these images' statistics, and not by those of the pretraining.

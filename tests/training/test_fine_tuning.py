@@ -7,6 +7,7 @@ import pytest
 from scipy.special import softmax
 
 import dgtf
+from dgtf.networks.backbones import BACKBONES
 from dgtf.training.frozen import ERMOnFeatures, is_worth_storing
 from dgtf.training.probing import fit_last_layer, last_layer
 from tests.helpers import TINY_VDN, flat, tiny_model, tiny_recipe
@@ -41,6 +42,18 @@ def test_a_probe_labels_well_before_fine_tuning_has_moved_anything(domains):
     probed, unprobed = trainer_for(domains, {**still, "train.probe_images": 60}), trainer_for(domains, still)
     probed.fit()
     assert probed.validate() > 0.9 > 0.6 > unprobed.validate()
+
+
+def test_a_probe_is_fitted_under_the_batch_norm_that_fine_tuning_will_use(domains, monkeypatch):
+    def with_batch_norm(settings, *, image_size, class_names):
+        return dgtf.Classifier.from_model(tiny_model(image_size), ["early", "late"], class_names=class_names)
+
+    monkeypatch.setitem(BACKBONES, "convnet", with_batch_norm)
+    trainer = trainer_for(domains, {"train.probe_images": 72, "train.batch_size": 36})
+    trainer._probe()
+    images, classifier = trainer.train.images.read(np.arange(len(trainer.train))), trainer.method.classifier
+    probed = classifier(images).numpy()
+    assert np.linalg.norm(classifier(images, training=True) - probed) < 0.15 * np.linalg.norm(probed)
 
 
 @pytest.mark.parametrize("present", [[0, 1, 2], [0, 2]])
