@@ -113,4 +113,5 @@ def test_a_partly_frozen_run_in_bfloat16_ships_in_both_formats(preset, domains, 
     ]
     assert unchanged == [True, True, False, False]
     assert dgtf.export(tmp_path, tmp_path / "lite", format="tflite").agreement == 1
-    assert keras.saving.load_model(tmp_path / "classifier.keras").compute_dtype == "float32"
+    assert keras.saving.load_model(tmp_path / "classifier.keras").stage_policy.name == "float32"
+    assert np.asarray(dgtf.Figures(tmp_path).embeddings()).std() > 0
