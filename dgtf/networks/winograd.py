@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from dgtf.networks import hardware
 
-# For each side of an output tile, the points at which its polynomials are evaluated. These lose the fewest digits.
+# For each side of an output tile, the points at which its polynomials are evaluated.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # Beyond these, transforming the tiles costs more than the products save.
 _FEWEST_CHANNELS, _LONGEST_SIDE = 48, 28
@@ -36,7 +36,7 @@ class WinogradConv2D(keras.layers.Conv2D):
 
 
 def _is_the_faster_way() -> bool:
-    """It is with AVX2. Wider vectors speed up the direct way more, and XLA chooses its own."""
+    """It is with AVX2. With AVX-512 it has not been measured, and XLA chooses its own way."""
     flags = hardware.cpu_flags()
     is_compiled = tf.__internal__.get_enclosing_xla_context() is not None
     return "avx2" in flags and "avx512f" not in flags and not hardware.has_gpu() and not is_compiled

@@ -31,8 +31,6 @@ class Workers:
 
     def from_chief(self, message: bytes) -> bytes:
         """The chief's `message`, on every worker."""
-        if self.count == 1:
-            return message
         length = int(self._sum(np.array([len(message) if self.is_chief else 0], np.int64))[0])
         words = np.zeros(length // 8 + 1, np.int64)
         if self.is_chief:
