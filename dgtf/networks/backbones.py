@@ -11,6 +11,7 @@ from dgtf.errors import InputError
 from dgtf.networks.batch_norm import FusedBatchNorm
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.dinov2 import dinov2
+from dgtf.networks.pooling import MaxPool
 from dgtf.networks.presets import imagenet_normalisation, keras_hub_backbone, logits_layer
 from dgtf.networks.staging import cut_into_stages
 from dgtf.networks.winograd import WinogradConv2D
@@ -33,7 +34,7 @@ def convnet(settings: ConvNetSettings, *, image_size: tuple[int, int], class_nam
     blocks = [f"block{number}" for number in range(1, 5)]
     for name in blocks:
         x = WinogradConv2D(settings.width, 3, padding="same", activation="relu", name=name)(x)
-        x = layers.MaxPooling2D(dtype=keras.config.floatx())(x)
+        x = MaxPool()(x)
     model = keras.Model(images, logits_layer(len(class_names))(layers.Flatten()(x)))
     return Classifier.from_model(model, blocks, class_names=class_names)
 
@@ -68,7 +69,7 @@ def _faster_layer(layer: keras.Layer) -> keras.Layer:
     if isinstance(layer, layers.Conv2D):
         return WinogradConv2D.from_config(config)
     if isinstance(layer, layers.MaxPooling2D):
-        config["dtype"] = keras.config.floatx()  # XLA has no second derivative for it in half precision.
+        return MaxPool.from_config(config)
     return type(layer).from_config(config)
 
 

@@ -17,6 +17,11 @@ def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
 
 
+def uses_cpu_kernels() -> bool:
+    """Whether the code now being traced will run on a CPU, uncompiled."""
+    return not has_gpu() and tf.__internal__.get_enclosing_xla_context() is None
+
+
 def has_bfloat16() -> bool:
     """In hardware: emulated, it is slower than float32."""
     if gpus := tf.config.get_visible_devices("GPU"):

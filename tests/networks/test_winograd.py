@@ -46,3 +46,13 @@ def test_the_layer_is_keras_own_and_keeps_winograd_out_of_inference(options, is_
         graph = function.get_concrete_function(tf.TensorSpec([None, 6, 7, 48]))
         np.testing.assert_allclose(graph(maps), expected, atol=2e-5)
         assert ("BatchMatMulV2" in {op.type for op in graph.graph.get_operations()}) == (training and is_used)
+
+
+def test_in_bfloat16_the_layer_is_within_a_hundredth_of_float32(monkeypatch):
+    monkeypatch.setattr(winograd, "_is_the_faster_way", lambda: True)
+    layer = winograd.WinogradConv2D(256, 3, padding="same", use_bias=False, dtype="mixed_bfloat16")
+    maps = keras.random.normal((2, 7, 7, 256), seed=0)
+    found = tf.cast(layer(maps, training=True), tf.float32)
+    expected = tf.nn.conv2d(maps, layer.kernel, 1, "SAME")
+    direct = tf.cast(layer(maps), tf.float32)
+    assert np.linalg.norm(direct - expected) < np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
