@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.errors import InputError, suggest
-from dgtf.networks import batch_norm, tokens, winograd  # noqa: F401 (registers the layers that saved backbones hold)
+from dgtf.networks import batch_norm, pooling, tokens, winograd  # noqa: F401 (registers saved backbones' layers)
 from dgtf.networks.staging import cut_into_stages
 
 
