@@ -58,7 +58,7 @@ class AugLearn(Method):
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         sources, target = self.split_episode(self.start_step(data))
         batch, shift = self.training_batch(sources)
-        self.base.train_step(batch.pack())
+        self.base.train_step((batch if self.settings.hold_out else batch.joined(target)).pack())
         self.log(shift=shift)
         if self.settings.learning == "implicit":
             self.every(self.settings.inner_steps, partial(self._hyper_step, sources, target))

@@ -146,7 +146,13 @@ class VDN(Method):
 
     def _estimate_divergence(self, content: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
         codes = tf.reduce_mean(tf.cast(content, self.dtype), axis=[1, 2])
-        prior = tf.cast(self.noise.normal([batch_size(codes), codes.shape[1]]), self.dtype)
+        if self.settings.prior == "marginal":
+            # Against their own mixture, the codes' divergence is the information that they hold about the domain.
+            # Their length is fixed, or the encoder could outrun the critic by growing them.
+            codes = tf.math.l2_normalize(codes, axis=1) * codes.shape[1] ** 0.5
+            prior = tf.stop_gradient(codes)
+        else:
+            prior = tf.cast(self.noise.normal([batch_size(codes), codes.shape[1]]), self.dtype)
         prior_domains = self.noise.below(self.num_domains, [batch_size(codes)])
         labels = tf.one_hot(tf.concat([domains, prior_domains], 0), self.num_domains, dtype=self.dtype)
         scores = self.content_critic(tf.concat([tf.concat([codes, prior], 0), labels], 1), training=True)

@@ -90,6 +90,7 @@ class VDNSettings(MethodSettings):
     split: str = "auto"
 
     regularizer: Literal["adversarial", "reparameterized", "none"] = "adversarial"
+    prior: Literal["normal", "marginal"] = "normal"
     posterior: bool = True
     reconstruction: Literal["perceptual", "pixels"] = "pixels"
     gan_loss: Literal["linear", "hinge"] = "linear"
@@ -136,6 +137,7 @@ class AugLearnSettings(MethodSettings):
     learning: Literal["implicit", "direct", "frozen"] = "implicit"
     augmented_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     keep_raw: bool = True
+    hold_out: bool = True
     residual: bool = False
     restrained: bool = True
     inner_steps: Count = 5

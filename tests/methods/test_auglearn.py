@@ -113,6 +113,16 @@ def test_the_pseudo_target_never_trains_the_classifier_and_the_augmenter_waits_f
     assert (outcomes[0][1] != outcomes[1][1]).any()
 
 
+def test_without_holding_out_a_step_is_erms_on_the_whole_batch_and_the_copies():
+    method, erm = make(hold_out=False), dgtf.ERM(tiny_classifier())
+    erm.compile(keras.optimizers.SGD(0.05))
+    erm.classifier.set_weights(method.classifier.get_weights())
+    copies = method.training_batch(episode(method)[0])[0].take(tf.range(8, 12))
+    erm.train_step(Batch.unpack(tensors(random_batch())).joined(copies).pack())
+    method.train_step(tensors(random_batch()))
+    np.testing.assert_allclose(flat(method.classifier.weights), flat(erm.classifier.weights), atol=1e-5)
+
+
 def test_without_meta_learning_the_augmenter_descends_the_loss_on_the_augmented_pseudo_target():
     method = make(rate=1e-4, learning="direct")
     before, (_, target) = method.augmenter.get_weights(), episode(method)

@@ -181,6 +181,20 @@ def test_the_optional_losses_match_a_direct_computation(monkeypatch):
     assert {name: float(terms[name]) for name in expected} == pytest.approx(expected, abs=1e-5)
 
 
+def test_against_their_marginal_codes_that_name_their_domain_hold_its_whole_entropy(monkeypatch):
+    method, domains = make(prior="marginal", posterior=False), tf.repeat([0, 1, 2], 3)
+    content = 50 * tf.one_hot(domains, 4)[:, None, None]
+
+    def best_critic(pairs, **_):
+        """Minus the log of the densities' ratio: 3 where the code, scaled to length 2, agrees with the label."""
+        agreement = tf.reduce_sum(pairs[:, :3] / 2 * pairs[:, 4:], axis=1)
+        return -tf.math.log(3 * agreement + 1e-9)
+
+    monkeypatch.setattr(method.content_critic, "call", best_critic)
+    monkeypatch.setattr(method.noise, "below", lambda limit, shape: tf.tile([0, 1, 2], [3]))
+    assert float(method._estimate_divergence(content, domains)) == pytest.approx(np.log(3), abs=1e-5)
+
+
 def test_reparameterisation_adds_noise_of_the_predicted_variance():
     method = make(regularizer="reparameterized", posterior=False)
     method.log_variance.bias.assign(np.full(4, np.log(9.0)))
