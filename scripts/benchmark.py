@@ -29,7 +29,7 @@ from dgtf.training.request import requested_recipe
 # The recipes, ERM first, and the steps of a turn. Those cover whole periods of the methods' slower updates.
 WORK = {
     "digits4": (["digits4_erm", "digits4_vdn", "digits4_auglearn"], 30),
-    "pacs": (["pacs_erm_cpu", "pacs_vdn_cpu", "pacs_auglearn_cpu"], 5),
+    "pacs": (["pacs_erm_cpu", "pacs_vdn_cpu", "pacs_auglearn_cpu"], 10),
     "pacs224": (["pacs_erm", "pacs_vdn", "pacs_auglearn"], 100),
 }
 PLAIN = {"train.precision": "float32", "train.xla": "off"}
