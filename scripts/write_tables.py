@@ -7,16 +7,18 @@ import csv
 import math
 import re
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 
 from dgtf.experiments.summary import Estimate, Summary
 from dgtf.experiments.sweep import Cell, Sweep
+from dgtf.recipe.loading import builtin_recipes
 from dgtf.text import markdown_table
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs" / "results"
 PAGES = (ROOT / "docs" / "results.md", ROOT / "README.md")
-_TABLE = re.compile(r"(<!-- (table|headline): ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_TABLE = re.compile(r"(<!-- (table|ablation|headline): ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _NUMBERS = ("steps", "batch_size", "val_accuracy", "target_accuracy", "processor_seconds")
 
 
@@ -31,6 +33,7 @@ def summary_of(name: str) -> Summary:
         Cell(row["recipe"], row["target"], int(row["seed"]), ""): {
             **{key: float(row[key] or "nan") for key in _NUMBERS},
             "metric": "accuracy",
+            "precision": row["precision"],
             "target_seen_in_tuning": row["target_seen_in_tuning"] == "True",
         }
         for row in rows_of(f"{name}*.csv")
@@ -43,18 +46,33 @@ def table(name: str) -> str:
     summary = summary_of(name)
     published = {row["recipe"]: row["average"] for row in rows_of("published.csv")}
     (*header, _), *rows = summary.table()
-    columns: dict[str, list[str]] = {"Gain": [row.pop() for row in rows], "Seeds": [], "Minutes": [], "Published": []}
-    for recipe in summary.recipes:
+    lines = [[*header, "Gain", "Seeds", "Precision", "Minutes", "Published"]]
+    for recipe, *cells in rows:
         runs = {cell: result for cell, result in summary.results.items() if cell.recipe == recipe}
-        columns["Seeds"].append(str(len({cell.seed for cell in runs})))
+        seeds = len({cell.seed for cell in runs})
+        precisions = ", ".join(sorted({run["precision"].removeprefix("mixed_") for run in runs.values()}))
         minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
-        columns["Minutes"].append("-" if math.isnan(minutes) else f"{minutes:.1f}")
-        columns["Published"].append(published.get(recipe, ""))
-    columns = {title: cells for title, cells in columns.items() if set(cells) - {"", "-"}}
-    lines = [[*row, *more] for row, more in zip(rows, zip(*columns.values(), strict=True), strict=True)]
-    text = markdown_table([[*header, *columns], *lines])
-    # Recipes' headers point to these anchors.
-    return re.sub(r"(?m)^\| ([a-z]\w+) \|", r'| <a id="\1"></a>`\1` |', text)
+        timed = "-" if math.isnan(minutes) else f"{minutes:.1f}"
+        lines.append([recipe, *cells, str(seeds), precisions, timed, published.get(recipe, "")])
+    return anchored(markdown_table(lines), summary.recipes)
+
+
+def ablation(name: str) -> str:
+    """For runs on one target."""
+    summary = summary_of(name)
+    lines = [["Recipe", "Validation", *summary.targets, "Seeds"]]
+    for recipe in summary.recipes:
+        runs = [result for cell, result in summary.results.items() if cell.recipe == recipe]
+        scores = [Estimate([100 * run[key] for run in runs]) for key in ("val_accuracy", "target_accuracy")]
+        lines.append([recipe, *map(str, scores), str(len(runs))])
+    return anchored(markdown_table(lines), set(summary.recipes) - set(summary_of("digits4").recipes))
+
+
+def anchored(table: str, recipes: Iterable[str]) -> str:
+    """Recipes' headers point to these anchors."""
+    for recipe in builtin_recipes().keys() & recipes:
+        table = table.replace(f"| {recipe} |", f'| <a id="{recipe}"></a>{recipe} |')
+    return table
 
 
 def headline(names: str) -> str:
@@ -66,7 +84,7 @@ def headline(names: str) -> str:
 
 
 def tabulated(page: str) -> str:
-    makers = {"table": table, "headline": headline}
+    makers = {"table": table, "ablation": ablation, "headline": headline}
     return _TABLE.sub(lambda found: f"{found[1]}\n{makers[found[2]](found[3])}\n{found[4]}", page)
 
 
