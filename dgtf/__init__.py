@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dgtf.augment.appearance import AmplitudeMix, NegateChannels
+    from dgtf.augment.appearance import AmplitudeMix, NegateChannels, RandomConvolution
     from dgtf.augment.geometry import RandomCrop, RandomFlip
     from dgtf.data.tfds_builders import register_tfds
     from dgtf.deploy.exporting import Export, export
@@ -58,6 +58,7 @@ __all__ = [
     "ModelSettings",
     "NegateChannels",
     "Prediction",
+    "RandomConvolution",
     "RandomCrop",
     "RandomFlip",
     "RunError",
@@ -76,6 +77,7 @@ __all__ = [
 _KERAS_CLASSES = {
     "AmplitudeMix": "augment.appearance",
     "NegateChannels": "augment.appearance",
+    "RandomConvolution": "augment.appearance",
     "RandomCrop": "augment.geometry",
     "RandomFlip": "augment.geometry",
     "Classifier": "networks.classifier",

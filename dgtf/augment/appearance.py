@@ -46,3 +46,28 @@ class NegateChannels(Augmentation):
 
     def vary(self, images: tf.Tensor) -> tf.Tensor:
         return tf.where(self.chance(images, 0.5, channels=3), 255 - images, images)
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class RandomConvolution(Augmentation):
+    """Blends each image with its copy through a random 3x3 filter (after RandConv, Xu et al., 2021).
+
+    The copy's share is drawn from U(0, `strength`).
+    """
+
+    def __init__(self, strength: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.strength = strength
+
+    def vary(self, images: tf.Tensor) -> tf.Tensor:
+        count, (height, width) = batch_size(images), images.shape[1:3]
+        share = self.strength * self.noise.uniform([count, 1, 1, 1])
+        # A product with patches, because a convolution cannot give each image a filter of its own.
+        padded = tf.pad(images / 127.5 - 1, [[0, 0], [1, 1], [1, 1], [0, 0]], "SYMMETRIC")
+        patches = tf.concat([padded[:, y : y + height, x : x + width] for y in range(3) for x in range(3)], axis=-1)
+        filters = tf.cast(self.noise.normal([count, 27, 3]), images.dtype) / 27**0.5
+        filtered = 127.5 * (1 + tf.einsum("bhwp,bpc->bhwc", patches, filters))
+        return tf.clip_by_value(images + tf.cast(share, images.dtype) * (filtered - images), 0, 255)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "strength": self.strength}

@@ -33,6 +33,7 @@ class DataSettings(Settings):
     flip: bool = False
     amplitude_mix: Fraction = 0.0
     negate_channels: bool = False
+    random_convolution: Fraction = 0.0
 
     @field_validator("image_size", mode="before")
     @classmethod

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from dgtf.augment.appearance import AmplitudeMix, NegateChannels
+from dgtf.augment.appearance import AmplitudeMix, NegateChannels, RandomConvolution
 from dgtf.augment.geometry import RandomCrop, RandomFlip
 from dgtf.errors import InputError, suggest
 from dgtf.methods.base import Method
@@ -40,6 +40,7 @@ def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int
     geometry += [RandomFlip()] if data.flip else []
     appearance = [AmplitudeMix(data.amplitude_mix)] if data.amplitude_mix else []
     appearance += [NegateChannels()] if data.negate_channels else []
+    appearance += [RandomConvolution(data.random_convolution)] if data.random_convolution else []
     shared = {"num_domains": num_domains, "seed": train.seed, "total_steps": train.steps}
     if images and not geometry + appearance and is_worth_storing(recipe, classifier, images):
         method: Method = ERMOnFeatures(classifier, train.freeze, **shared)

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.stats
 import tensorflow as tf
 
@@ -18,7 +19,9 @@ def rigged(layer, share):
     return layer
 
 
-@pytest.mark.parametrize("make", [dgtf.AmplitudeMix, dgtf.NegateChannels, dgtf.RandomFlip, StyleMix])
+@pytest.mark.parametrize(
+    "make", [dgtf.AmplitudeMix, dgtf.NegateChannels, dgtf.RandomConvolution, dgtf.RandomFlip, StyleMix]
+)
 def test_a_layer_is_off_outside_training_and_keeps_its_config(make):
     layer = make(seed=3)
     np.testing.assert_array_equal(layer(IMAGES), IMAGES)
@@ -31,6 +34,17 @@ def test_amplitude_mix_blends_amplitudes_and_keeps_the_phase():
     amplitude = 0.7 * np.abs(spectrum) + 0.3 * np.roll(np.abs(spectrum), 1, axis=0)
     expected = np.fft.ifft2(amplitude * np.exp(1j * np.angle(spectrum)), axes=(1, 2)).real
     np.testing.assert_allclose(rigged(dgtf.AmplitudeMix(0.5), 0.6)(IMAGES, training=True), expected, atol=0.05)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_random_convolution_blends_each_image_with_its_own_filtered_copy(jit_compile):
+    filters = np.random.default_rng(1).normal(size=(len(IMAGES), 3, 3, 3, 3)).astype("float32")
+    layer = rigged(dgtf.RandomConvolution(0.5), 0.6)
+    layer.noise.normal = lambda shape: tf.reshape(filters, shape)
+    blended = tf.function(lambda images: layer(images, training=True), jit_compile=jit_compile)(IMAGES)
+    for image, kernel, result in zip(IMAGES, filters / np.sqrt(27), blended, strict=True):
+        planes = [scipy.ndimage.correlate(image - 127.5, kernel[..., channel])[..., 1] for channel in range(3)]
+        np.testing.assert_allclose(result, 0.7 * image + 0.3 * (127.5 + np.stack(planes, -1)), atol=1e-3)
 
 
 def test_style_mix_blends_means_and_deviations_in_a_share_of_batches():

@@ -82,7 +82,8 @@ def test_xla_agrees_with_plain_steps_on_odd_images(name):
     outcomes = []
     for jit_compile in (False, True):
         layers = {"augment": keras.layers.Pipeline([dgtf.RandomCrop(*ODD), dgtf.RandomFlip()])}
-        method = compiled(name, ODD, jit_compile=jit_compile, shared={**layers, "perturb": dgtf.AmplitudeMix()})
+        layers["perturb"] = keras.layers.Pipeline([dgtf.AmplitudeMix(), dgtf.RandomConvolution()])
+        method = compiled(name, ODD, jit_compile=jit_compile, shared=layers)
         for layer in method._flatten_layers():
             if isinstance(layer, keras.layers.Dropout):
                 layer.rate = 0  # Keras's own noise differs under XLA.
