@@ -25,7 +25,9 @@ def train_domain_judge(run: Run, folder: Path, steps: int) -> Run:
             rows = run.rows(role)
             for path, domain in zip(rows.files, rows.domains, strict=True):
                 write([str(path), domain, "all", role])
-    plain = {"method.name": "erm", "data.amplitude_mix": 0.0, "train.seed": 1}
+    # These three would hide the very style that the judge has to learn.
+    unaltered = {"data.amplitude_mix": 0.0, "data.negate_channels": False, "data.random_convolution": 0.0}
+    plain = {"method.name": "erm", "train.seed": 1, **unaltered}
     dgtf.train(
         run.recipe_file, data=folder / "domains.csv", target="none", steps=steps, out=folder / "judge", overrides=plain
     )
