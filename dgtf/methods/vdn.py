@@ -222,10 +222,13 @@ class VDN(Method):
             networks = [getattr(self, name) for name in names if hasattr(self, name)]
             return [weight for network in networks for weight in network.trainable_weights]
 
-        default = partial(keras.optimizers.RMSprop, 5e-5, rho=0.99, epsilon=1e-16)
+        for_generator = for_critic = partial(keras.optimizers.RMSprop, 5e-5, rho=0.99, epsilon=1e-16)
         if self.settings.networks != "paper":
-            default = partial(keras.optimizers.Adam, 3e-3, beta_1=0.5)
+            for_generator = for_critic = partial(keras.optimizers.Adam, 3e-3, beta_1=0.5)
+        if self.settings.networks == "compact":
+            # Its generator starts from noise, and a critic that learns as fast can drive it to blank images.
+            for_critic = partial(keras.optimizers.Adam, 1e-3, beta_1=0.5)
         return {
-            "generator": (default, weights_of("style_encoder", "generator", "log_variance")),
-            "critic": (default, weights_of("image_critic", "content_critic")),
+            "generator": (for_generator, weights_of("style_encoder", "generator", "log_variance")),
+            "critic": (for_critic, weights_of("image_critic", "content_critic")),
         }

@@ -23,7 +23,9 @@ def image_input(size: tuple[int, int]) -> tuple[Any, Any]:
 
 def image_output(x: Any, size: tuple[int, int]) -> Any:
     """RGB in 0..255 from unbounded values, at `size`."""
-    return resampled(layers.Rescaling(127.5, 127.5, dtype=keras.config.floatx())(layers.Activation("tanh")(x)), size)
+    # In bfloat16, tanh rounds to 1 from 3.5 on. Its slope is then zero, and a generator that overshoots stays blank.
+    bounded = layers.Activation("tanh", dtype=keras.config.floatx())(x)
+    return resampled(layers.Rescaling(127.5, 127.5, dtype=keras.config.floatx())(bounded), size)
 
 
 def resampled(x: Any, size: tuple[int, int]) -> Any:

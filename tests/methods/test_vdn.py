@@ -10,7 +10,9 @@ from dgtf.methods import vdn_losses
 from dgtf.methods.batch import Batch
 from dgtf.networks import vdn_paper
 from dgtf.networks.backbones import convnet
-from dgtf.networks.vdn_layers import BrightnessAndOutlines
+from dgtf.networks.precision import dtype_policy
+from dgtf.networks.vdn_layers import BrightnessAndOutlines, image_output
+from dgtf.recipe.loading import load_recipe
 from dgtf.settings.models import ConvNetSettings
 from tests.helpers import TINY_VDN, flat, random_batch, tensors, tiny_classifier
 
@@ -282,3 +284,22 @@ def test_the_default_networks_are_those_of_the_papers_tables():
     assert kernels(vdn_paper.generator((224, 224), (28, 28, 128), 128, 256))[4:] == [
         *[(5, 256, 128), (5, 128, 64), (5, 64, 32), (5, 32, 3)]
     ]
+
+
+def test_a_nearly_saturated_pixel_keeps_its_slope_in_bfloat16():
+    x = tf.constant([[[[-5.0, 0.5, 4.0]]]], tf.bfloat16)
+    with dtype_policy("mixed_bfloat16"), tf.GradientTape() as tape:
+        tape.watch(x)
+        pixels = image_output(x, (1, 1))
+    slopes = tf.cast(tape.gradient(pixels, x), tf.float32)
+    np.testing.assert_allclose(flat([slopes]), 127.5 / np.cosh([-5.0, 0.5, 4.0]) ** 2, rtol=0.01)
+
+
+@pytest.mark.parametrize(("recipe", "critic_rate"), [("digits4_vdn", 1e-3), ("pacs_vdn_cpu", 3e-3)])
+def test_the_small_networks_default_to_the_rates_that_were_measured(recipe, critic_rate):
+    recipe = load_recipe(recipe)
+    method = dgtf.VDN(tiny_classifier(), num_domains=3, **{**TINY_VDN, "networks": recipe.method.networks})
+    for name, rate in {"generator": 3e-3, "critic": critic_rate}.items():
+        default, _ = method.auxiliary_groups()[name]
+        assert float(default().learning_rate) == pytest.approx(rate)
+        assert recipe.train.auxiliary[name].learning_rate == rate
