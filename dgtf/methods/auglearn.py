@@ -137,7 +137,10 @@ class AugLearn(Method):
     def create_networks(self) -> None:
         settings = self.settings
         self.augmenter = Augmenter(
-            frequency=settings.space == "frequency", residual=settings.residual, restrained=settings.restrained
+            frequency=settings.space == "frequency",
+            whiten=settings.whiten,
+            residual=settings.residual,
+            restrained=settings.restrained,
         )
 
     def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:

@@ -17,11 +17,15 @@ class Augmenter(keras.Model):
 
     A truncated hypergradient rewards whatever makes the classifier's gradient large, and a free UNet
     obliges with checkerboards of ever greater contrast. `restrained` takes both away, without a parameter.
+
+    A spectrum's lowest frequencies dwarf the rest, which one set of filters cannot serve. `whiten` evens them out.
     """
 
-    def __init__(self, *, frequency: bool = False, residual: bool = False, restrained: bool = True) -> None:
+    def __init__(
+        self, *, frequency: bool = False, whiten: bool = False, residual: bool = False, restrained: bool = True
+    ) -> None:
         super().__init__(name="augmenter", dtype=keras.config.floatx())
-        self.frequency, self.residual, self.restrained = frequency, residual, restrained
+        self.frequency, self.whiten, self.residual, self.restrained = frequency, whiten, residual, restrained
         self.down, self.bottom, self.top = self._block(3, 8), self._block(8, 16), self._block(8, 8)
         self.up = layers.Conv2DTranspose(8, 3, strides=2, padding="same", dtype=self.dtype)
         self.to_rgb = layers.Conv2D(3, 1, dtype=self.dtype)
@@ -40,9 +44,13 @@ class Augmenter(keras.Model):
             deep = tf.nn.avg_pool2d(deep, 2, 1, "SAME")  # Cancels the transposed convolution's checkerboard.
         return self.to_rgb(self.top(skip + deep[:, : x.shape[1], : x.shape[2]]))
 
+    def _unet_on_spectrum(self, x: tf.Tensor) -> tf.Tensor:
+        gains = _whitening_gains(x.shape[1], x.shape[2]) if self.whiten else 1.0
+        return inverse_dct(self.unet(dct(x) * gains) / gains)
+
     def call(self, images: tf.Tensor) -> tf.Tensor:
         x = tf.cast(images, self.dtype) / 127.5 - 1
-        drawn = inverse_dct(self.unet(dct(x))) if self.frequency else self.unet(x)
+        drawn = self._unet_on_spectrum(x) if self.frequency else self.unet(x)
         if self.restrained:
             drawn = _at_fixed_contrast(drawn)
         if self.residual:
@@ -56,6 +64,12 @@ def _at_fixed_contrast(images: tf.Tensor) -> tf.Tensor:
     centred = planes - tf.reduce_mean(planes, [2, 3], keepdims=True)
     gain = _CONTRAST * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), [2, 3], keepdims=True) + 1e-4)
     return tf.transpose(tf.tanh(gain * centred), [0, 2, 3, 1])
+
+
+def _whitening_gains(height: int, width: int) -> np.ndarray:
+    """A natural image's coefficients grow with its side, and fall as one over their frequency."""
+    rows, columns = np.ogrid[:height, :width]
+    return (4 * (1 + np.hypot(rows, columns)) / np.sqrt(height * width))[..., None]
 
 
 def dct(images: tf.Tensor) -> tf.Tensor:

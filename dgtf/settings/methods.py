@@ -134,6 +134,7 @@ class AugLearnSettings(MethodSettings):
     name: str = "auglearn"
     base: AnyMethodSettings = Field(default_factory=ERMSettings)
     space: Literal["pixels", "frequency"] = "pixels"
+    whiten: bool = False
     learning: Literal["implicit", "direct", "frozen"] = "implicit"
     augmented_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     keep_raw: bool = True

@@ -43,6 +43,17 @@ def test_the_frequency_variant_runs_the_unet_on_the_spectrum():
     np.testing.assert_allclose(augmenter(images), images + 127.5 * change, atol=0.01)
 
 
+def test_whitening_evens_out_a_natural_spectrum_and_is_undone(monkeypatch):
+    rng = np.random.default_rng(0)
+    frequency = 1 + np.hypot(*np.ogrid[:8, :18])
+    spectrum = rng.choice([-1, 1], (2, 8, 18, 3)) / frequency[..., None]
+    images = 127.5 * (1 + scipy.fft.idctn(spectrum, axes=(1, 2), norm="ortho"))
+    augmenter, seen = Augmenter(frequency=True, whiten=True, restrained=False), []
+    monkeypatch.setattr(augmenter, "unet", lambda x: seen.append(x) or x)
+    np.testing.assert_allclose(augmenter(images), images, atol=0.01)
+    np.testing.assert_allclose(np.abs(seen[0]), 4 / np.sqrt(8 * 18), atol=1e-4)
+
+
 def test_a_restrained_augmenter_can_neither_grow_its_contrast_nor_draw_a_checkerboard():
     augmenter, images = Augmenter(), random_batch()[0]["images"]
     augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
