@@ -194,7 +194,11 @@ class VDN(Method):
         if settings.regularizer == "adversarial":
             self.content_critic = vdn_paper.content_critic(channels, num_domains)
         elif settings.regularizer == "reparameterized":
-            self.log_variance = keras.layers.Conv2D(channels, 1, kernel_initializer="zeros", dtype=self.dtype)
+            # Noise of unit variance would drown a new network's codes, and the task would never start to learn.
+            faint = keras.initializers.Constant(-8)
+            self.log_variance = keras.layers.Conv2D(
+                channels, 1, kernel_initializer="zeros", bias_initializer=faint, dtype=self.dtype
+            )
             self.log_variance.build((None, *content_shape))
         if not settings.posterior:
             return

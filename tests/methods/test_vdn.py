@@ -204,6 +204,11 @@ def test_reparameterisation_adds_noise_of_the_predicted_variance():
     assert (np.mean(sample), np.std(sample)) == pytest.approx((1, 3), abs=0.15)
 
 
+def test_reparameterisation_starts_with_noise_far_below_the_codes():
+    _, sample = make(regularizer="reparameterized", posterior=False)._sample_around(tf.ones([50, 6, 6, 4]))
+    assert np.std(sample) == pytest.approx(np.exp(-4), rel=0.05)
+
+
 def test_a_guided_generator_starts_with_the_content_images_brightness_in_any_style():
     method, images = make(networks="guided"), random_batch()[0]["images"]
     swapped = method.swap_styles(images, images[::-1]).numpy()
