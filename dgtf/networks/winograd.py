@@ -32,6 +32,9 @@ class WinogradConv2D(keras.layers.Conv2D):
         return self.activation(outputs + self.bias if self.use_bias else outputs)
 
     def _suits(self, inputs: tf.Tensor) -> bool:
+        # Emulated, a matrix product in bfloat16 rounds its partial sums too, which is too coarse.
+        if self.compute_dtype == "bfloat16" and not hardware.has_bfloat16():
+            return False
         _, height, width, channels = inputs.shape
         form = (self.kernel_size, self.strides, self.dilation_rate, self.groups, self.padding)
         is_plain = form == ((3, 3), (1, 1), (1, 1), 1, "same") and None not in (height, width)

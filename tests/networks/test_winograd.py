@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from dgtf.networks import winograd
+from dgtf.networks import hardware, winograd
 
 
 def with_derivatives(convolve, maps, kernel):
@@ -48,6 +48,15 @@ def test_the_layer_is_keras_own_and_keeps_winograd_out_of_inference(options, is_
         assert ("BatchMatMulV2" in {op.type for op in graph.graph.get_operations()}) == (training and is_used)
 
 
+def test_emulated_bfloat16_convolves_directly(monkeypatch):
+    monkeypatch.setattr(winograd, "_is_the_faster_way", lambda: True)
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda: False)
+    layer = winograd.WinogradConv2D(256, 3, padding="same", dtype="mixed_bfloat16")
+    maps = keras.random.normal((2, 7, 7, 256), seed=0)
+    assert tf.reduce_all(layer(maps, training=True) == layer(maps))
+
+
+@pytest.mark.skipif(not hardware.has_bfloat16(), reason="needs bfloat16 in hardware")
 def test_in_bfloat16_the_layer_is_within_a_hundredth_of_float32(monkeypatch):
     monkeypatch.setattr(winograd, "_is_the_faster_way", lambda: True)
     layer = winograd.WinogradConv2D(256, 3, padding="same", use_bias=False, dtype="mixed_bfloat16")
