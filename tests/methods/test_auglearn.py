@@ -54,6 +54,11 @@ def test_whitening_evens_out_a_natural_spectrum_and_is_undone(monkeypatch):
     np.testing.assert_allclose(np.abs(seen[0]), 4 / np.sqrt(8 * 18), atol=1e-4)
 
 
+@pytest.mark.parametrize("whiten", [False, True])
+def test_the_whiten_setting_reaches_the_augmenter(whiten):
+    assert make(space="frequency", whiten=whiten).augmenter.whiten is whiten
+
+
 def test_a_restrained_augmenter_can_neither_grow_its_contrast_nor_draw_a_checkerboard():
     augmenter, images = Augmenter(), random_batch()[0]["images"]
     augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
