@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from dgtf.errors import InputError
+from dgtf.networks import transformers_resnet
 from dgtf.settings.models import ModelSettings
 
 _EXAMPLES = {"resnet50": "hf://timm/resnet50.a1_in1k", "dinov2": "hf://facebook/dinov2-small"}
@@ -20,9 +21,11 @@ def keras_hub_backbone(
     if not settings.weights:
         return expected(**architecture, **size, **options)
     try:
-        backbone = keras_hub.models.Backbone.from_preset(settings.weights, **options)
+        backbone = transformers_resnet.load(settings.weights, keras_hub.models.ResNetBackbone, **options)
+        if backbone is None:
+            backbone = keras_hub.models.Backbone.from_preset(settings.weights, **options)
     except Exception as error:  # KerasHub passes on whatever each hub's client raises.
-        example = _EXAMPLES.get(settings.backbone, "hf://timm/resnet18.a1_in1k")
+        example = _EXAMPLES.get(settings.backbone, "hf://microsoft/resnet-18")
         raise InputError(
             f"Cannot get the weights '{settings.weights}' ({type(error).__name__}). Check the name and the "
             f"connection, or choose others, as in --set model.weights={example}. "
