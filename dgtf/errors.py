@@ -1,7 +1,7 @@
 """The failures that dgtf explains in one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 
 class InputError(ValueError):
@@ -23,3 +23,9 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 def abridge(items: Sequence[object], most: int = 5) -> str:
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + rest
+
+
+def refuse_taken_name(name: str, registry: Mapping[str, object], newcomer: object) -> None:
+    """A notebook may define its own again, but nothing may take another module's name."""
+    if name in registry and getattr(registry[name], "__module__", None) != newcomer.__module__:
+        raise InputError(f"The name '{name}' is taken. Register yours under another.")

@@ -14,8 +14,8 @@ from dgtf.recipe.loading import read_table
 
 if TYPE_CHECKING:
     from dgtf.data.index import Index
-    from dgtf.methods.base import Method
     from dgtf.networks.classifier import Classifier
+    from dgtf.stepping.method import Method
 
 FORMAT = 1
 

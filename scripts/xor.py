@@ -13,7 +13,7 @@ import tensorflow as tf
 from keras import layers
 
 from dgtf.experiments.charts import lines
-from dgtf.methods.vdn_losses import gaussian_kl, kl_lower_bound
+from dgtf.methods.vdn.losses import gaussian_kl, kl_lower_bound
 
 BATCH, EVERY = 256, 100
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import dgtf
 
-ORDER = "errors text progress files quiet settings recipe data augment networks methods registry runs evaluation"
-ORDER += " deploy training experiments cli __main__"
+ORDER = "errors text progress files quiet keras_internals settings augment networks stepping methods recipe data runs"
+ORDER += " evaluation deploy training experiments cli __main__"
 
 
 def test_a_package_imports_only_from_those_above_it():

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import dgtf
-from dgtf.registry import METHODS
+from dgtf.methods.catalogue import METHODS
 from dgtf.runs import Run
 from tests.helpers import command, dataset, tiny_model, write_domains
 

@@ -16,8 +16,8 @@ from dgtf.errors import InputError
 from dgtf.evaluation.attacks import fgsm_success
 from dgtf.evaluation.inference import on_pixels
 from dgtf.experiments import charts
-from dgtf.methods.auglearn import AugLearn
-from dgtf.methods.vdn import VDN
+from dgtf.methods.auglearn.method import AugLearn
+from dgtf.methods.vdn.method import VDN
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run

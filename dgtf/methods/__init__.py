@@ -1,1 +1,1 @@
-"""One `keras.Model` per method. They know tensors and Keras, and nothing of recipes or files."""
+"""The methods. Each module or package here is one, and its name is the `method.name` of a recipe."""

@@ -1,15 +1,25 @@
 """Deep CORAL (Sun and Saenko, 2016), in DomainBed's form: match the domains' feature means and covariances."""
 
-import keras
+from typing import ClassVar
+
 import tensorflow as tf
 
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.methods.checks import feature_maps, warn_if_frozen
-from dgtf.settings.methods import CORALSettings
+from dgtf.methods.catalogue import register_method
+from dgtf.settings.base import MethodSettings, Weight
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.checks import feature_maps, warn_if_frozen
+from dgtf.stepping.method import Losses, Method
 
 
-@keras.saving.register_keras_serializable("dgtf")
+class CORALSettings(MethodSettings):
+    name: str = "coral"
+    weight: Weight = 1.0
+
+    search_space: ClassVar = {"weight": {"min": 0.1, "max": 10.0, "log": True}}
+    min_domains: ClassVar[int] = 2
+
+
+@register_method("coral")
 class CORAL(Method):
     """The features are the last map, or sequence of tokens, averaged over its positions."""
 

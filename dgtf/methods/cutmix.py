@@ -1,15 +1,25 @@
 """CutMix (Yun et al., 2019): paste a box from another image, and share the label by area."""
 
-import keras
+from typing import ClassVar
+
 import tensorflow as tf
 
 from dgtf.augment.occlusion import random_boxes
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.settings.methods import CutMixSettings
+from dgtf.methods.catalogue import register_method
+from dgtf.settings.base import Fraction, MethodSettings, Positive
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.method import Losses, Method
 
 
-@keras.saving.register_keras_serializable("dgtf")
+class CutMixSettings(MethodSettings):
+    name: str = "cutmix"
+    alpha: Positive = 1.0
+    probability: Fraction = 0.5
+
+    search_space: ClassVar = {"probability": {"min": 0.1, "max": 1.0}}
+
+
+@register_method("cutmix")
 class CutMix(Method):
     Settings = CutMixSettings
 

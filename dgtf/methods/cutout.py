@@ -1,15 +1,24 @@
 """Cutout (DeVries and Taylor, 2017): grey out one box in each image."""
 
-import keras
+from typing import ClassVar
+
 import tensorflow as tf
 
 from dgtf.augment.occlusion import random_boxes
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.settings.methods import CutoutSettings
+from dgtf.methods.catalogue import register_method
+from dgtf.settings.base import Fraction, MethodSettings
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.method import Losses, Method
 
 
-@keras.saving.register_keras_serializable("dgtf")
+class CutoutSettings(MethodSettings):
+    name: str = "cutout"
+    side: Fraction = 0.5
+
+    search_space: ClassVar = {"side": {"min": 0.2, "max": 0.7}}
+
+
+@register_method("cutout")
 class Cutout(Method):
     Settings = CutoutSettings
 

@@ -1,13 +1,16 @@
 """Empirical risk minimisation: ordinary training on the pooled domains, and the baseline to beat."""
 
-import keras
+from dgtf.methods.catalogue import register_method
+from dgtf.settings.base import MethodSettings
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.method import Losses, Method
 
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.settings.methods import ERMSettings
+
+class ERMSettings(MethodSettings):
+    name: str = "erm"
 
 
-@keras.saving.register_keras_serializable("dgtf")
+@register_method("erm")
 class ERM(Method):
     """Descends the task loss.
 

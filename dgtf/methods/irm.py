@@ -1,15 +1,29 @@
 """Invariant risk minimisation (Arjovsky et al., 2019): no domain should gain by rescaling the logits."""
 
-import keras
+from typing import ClassVar
+
 import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.settings.methods import IRMSettings
+from dgtf.methods.catalogue import register_method
+from dgtf.settings.base import Fraction, MethodSettings, Weight
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.method import Losses, Method
 
 
-@keras.saving.register_keras_serializable("dgtf")
+class IRMSettings(MethodSettings):
+    name: str = "irm"
+    weight: Weight = 1.0
+    weight_from: Fraction = 0.0  # Until this share of training, the penalty's weight is 1.
+
+    search_space: ClassVar = {
+        "weight": {"min": 0.1, "max": 1000.0, "log": True},
+        "weight_from": {"min": 0.0, "max": 0.8},
+    }
+    min_domains: ClassVar[int] = 2
+
+
+@register_method("irm")
 class IRM(Method):
     """IRMv1. The squared slope is estimated without bias, as the product of its two halves' slopes."""
 

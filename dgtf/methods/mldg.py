@@ -1,15 +1,29 @@
 """MLDG (Li et al., 2018): a step on some domains should also help a held-out one."""
 
-import keras
+from typing import ClassVar
+
 import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.settings.methods import MLDGSettings
+from dgtf.methods.catalogue import register_method
+from dgtf.settings.base import MethodSettings, Positive, Weight
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.method import Losses, Method
 
 
-@keras.saving.register_keras_serializable("dgtf")
+class MLDGSettings(MethodSettings):
+    name: str = "mldg"
+    weight: Weight = 1.0
+    inner_rate: Positive = 0.01
+
+    search_space: ClassVar = {
+        "weight": {"min": 0.1, "max": 10.0, "log": True},
+        "inner_rate": {"min": 0.001, "max": 0.1, "log": True},
+    }
+    min_domains: ClassVar[int] = 2
+
+
+@register_method("mldg")
 class MLDG(Method):
     """First order, as in DomainBed: the look-ahead step is not itself differentiated."""
 

@@ -8,6 +8,7 @@ import keras
 from keras import layers
 
 from dgtf.errors import InputError
+from dgtf.keras_internals import layer_that_gave
 from dgtf.networks.batch_norm import FusedBatchNorm
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.dinov2 import dinov2
@@ -51,7 +52,7 @@ def _pyramid(
     if min(image_size) < 32:
         raise InputError(f"{settings.backbone} halves its images five times: set data.image_size to 32 or more.")
     backbone = keras_hub_backbone(class_name, settings, architecture, {}, image_shape=(*image_size, 3))
-    last_layers = [tensor._keras_history.operation.name for tensor in backbone.pyramid_outputs.values()]
+    last_layers = [layer_that_gave(tensor).name for tensor in backbone.pyramid_outputs.values()]
     pooled = layers.GlobalAveragePooling2D()(backbone.output)
     # A plain functional model, so that opening a saved classifier does not need KerasHub.
     model = keras.Model(backbone.input, logits_layer(len(class_names))(pooled))

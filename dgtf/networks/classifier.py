@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.errors import InputError, suggest
+from dgtf.keras_internals import all_layers, has_own_trainable_weights
 from dgtf.networks import batch_norm, pooling, tokens, winograd  # noqa: F401 (registers saved backbones' layers)
 from dgtf.networks.staging import cut_into_stages
 
@@ -101,7 +102,7 @@ class Classifier(keras.Model):
     @property
     def stage_policy(self) -> keras.DTypePolicy:
         """The mixed-precision policy of the layers inside, if any has one."""
-        policies = (layer.dtype_policy for layer in self._flatten_layers() if layer._trainable_variables)
+        policies = (layer.dtype_policy for layer in all_layers(self) if has_own_trainable_weights(layer))
         return next((policy for policy in policies if policy.name.startswith("mixed")), self.dtype_policy)
 
     def stages_up_to(self, stage: str) -> list[keras.Layer]:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from dgtf.keras_internals import is_tracing_for_xla
+
 
 @cache
 def cpu_flags() -> frozenset[str]:
@@ -19,7 +21,7 @@ def has_gpu() -> bool:
 
 def uses_cpu_kernels() -> bool:
     """Whether the code now being traced will run on a CPU, uncompiled."""
-    return not has_gpu() and tf.__internal__.get_enclosing_xla_context() is None
+    return not has_gpu() and not is_tracing_for_xla()
 
 
 def has_bfloat16() -> bool:

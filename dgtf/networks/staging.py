@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import keras
 
 from dgtf.errors import InputError, suggest
+from dgtf.keras_internals import layer_calls
 
 
 def cut_into_stages(model: keras.Model, cuts: Mapping[str, str]) -> list[keras.Model]:
@@ -36,11 +37,3 @@ def cut_into_stages(model: keras.Model, cuts: Mapping[str, str]) -> list[keras.M
             ) from None
         start, previous = end, layer
     return stages
-
-
-def layer_calls(model: keras.Layer) -> list:
-    """The calls that make up a functional model, in order, less its inputs. Empty for any other layer."""
-    graph = model._functional if isinstance(model, keras.Sequential) else model
-    # `layer.output` is no substitute: a reused layer or a nested model answers for another graph.
-    by_depth = getattr(graph, "_nodes_by_depth", {})
-    return [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth] if not node.is_input]

@@ -7,8 +7,8 @@ from typing import Any
 
 from dgtf.errors import InputError, suggest
 from dgtf.files import check_format
+from dgtf.methods.catalogue import METHOD_SETTINGS
 from dgtf.recipe.schema import FORMAT, Recipe
-from dgtf.settings.methods import METHOD_SETTINGS
 
 Table = dict[str, Any]
 RecipeLike = str | Path | Recipe

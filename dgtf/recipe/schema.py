@@ -6,8 +6,8 @@ import tomli_w
 from pydantic import Field, field_validator, model_validator
 
 from dgtf.errors import suggest
+from dgtf.methods.catalogue import AnyMethodSettings
 from dgtf.settings.base import Count, Fraction, Positive, Settings, Weight
-from dgtf.settings.methods import AnyMethodSettings, ERMSettings
 from dgtf.settings.models import AnyModelSettings, ConvNetSettings
 
 FORMAT = 1
@@ -123,7 +123,7 @@ class Recipe(Settings):
     name: str = "recipe"
     data: DataSettings = Field(default_factory=DataSettings)
     model: AnyModelSettings = Field(default_factory=ConvNetSettings)
-    method: AnyMethodSettings = Field(default_factory=ERMSettings)
+    method: AnyMethodSettings
     train: TrainSettings = Field(default_factory=TrainSettings)
     tune: TuneSettings = Field(default_factory=TuneSettings)
 

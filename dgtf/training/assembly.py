@@ -8,14 +8,14 @@ import keras
 from dgtf.augment.appearance import AmplitudeMix, NegateChannels, RandomConvolution
 from dgtf.augment.geometry import RandomCrop, RandomFlip
 from dgtf.errors import InputError, suggest
-from dgtf.methods.base import Method
+from dgtf.methods.catalogue import METHODS
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.precision import dtype_policy
 from dgtf.recipe.schema import Recipe
-from dgtf.registry import METHODS
 from dgtf.settings.base import MethodSettings
 from dgtf.settings.models import PRETRAINED
+from dgtf.stepping.method import Method
 from dgtf.training import devices
 from dgtf.training.frozen import ERMOnFeatures, is_worth_storing
 from dgtf.training.optimizers import make_optimizer

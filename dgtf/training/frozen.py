@@ -15,11 +15,11 @@ import tensorflow as tf
 from dgtf import files, progress
 from dgtf.data.batches import Examples
 from dgtf.evaluation.inference import on_arrays
-from dgtf.methods.base import Losses
-from dgtf.methods.batch import Batch
 from dgtf.methods.erm import ERM
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.schema import Recipe
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.method import Losses
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from dgtf.keras_internals import adam_moments
 from dgtf.recipe.schema import OptimizerSettings
 
 
@@ -70,11 +71,11 @@ class RMSprop(_CoupledDecay, keras.optimizers.RMSprop):
 class Adam(_CoupledDecay, keras.optimizers.Adam):
     def move(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
         """Keras's update, in one kernel instead of ten."""
-        position, count = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
+        (momentum, velocity), count = adam_moments(self, variable), tf.cast(self.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=self._momentums[position].value.handle,
-            v=self._velocities[position].value.handle,
+            m=momentum.value.handle,
+            v=velocity.value.handle,
             beta1_power=self.beta_1**count,
             beta2_power=self.beta_2**count,
             lr=learning_rate,

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.errors import InputError
+from dgtf.keras_internals import layer_calls
 from dgtf.networks.classifier import Classifier
-from dgtf.networks.staging import layer_calls
 
 # The inverse of the penalty, for features of unit spread. It leaves the probe unsure, so fine-tuning has work to do.
 _FREEDOM = 10.0

@@ -6,9 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dgtf.methods.base import Method
+from dgtf.keras_internals import all_layers
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.schema import TrainSettings
+from dgtf.stepping.method import Method
 
 _SNAPSHOTS = 50
 
@@ -74,7 +75,7 @@ SELECTIONS = {"last": Selection, "best": Best, "average": Average}
 
 def recompute_batch_norm(classifier: Classifier, batches: Iterable[np.ndarray]) -> None:
     """Sets the moving statistics to their plain mean over `batches`: averaged weights have none of their own."""
-    norms = [layer for layer in classifier._flatten_layers() if isinstance(layer, keras.layers.BatchNormalization)]
+    norms = [layer for layer in all_layers(classifier) if isinstance(layer, keras.layers.BatchNormalization)]
     moving = [
         (each, norm.momentum) for norm in norms if norm.trainable for each in (norm.moving_mean, norm.moving_variance)
     ]

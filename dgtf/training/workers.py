@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.errors import InputError, RunError
-from dgtf.methods.descent import spans_workers
+from dgtf.keras_internals import spans_workers
 
 _SHARED_ERRORS = {error.__name__: error for error in (InputError, RunError)}
 _LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError)

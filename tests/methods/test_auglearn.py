@@ -6,8 +6,8 @@ import tensorflow as tf
 from keras import layers
 
 import dgtf
-from dgtf.methods.batch import Batch
-from dgtf.networks.augmenter import Augmenter, dct, inverse_dct
+from dgtf.methods.auglearn.augmenter import Augmenter, dct, inverse_dct
+from dgtf.stepping.batch import Batch
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
 
 

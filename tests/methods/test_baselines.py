@@ -8,8 +8,8 @@ from scipy.special import log_softmax, softmax
 import dgtf
 from dgtf.augment.noise import Noise
 from dgtf.augment.occlusion import drop_blocks
-from dgtf.methods.batch import Batch
 from dgtf.methods.coral import mean_distance
+from dgtf.stepping.batch import Batch
 from tests.helpers import flat, random_batch, tensors, tiny_classifier
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import dgtf
-from dgtf.methods.batch import Batch
+from dgtf.methods.catalogue import METHODS
 from dgtf.networks.precision import dtype_policy, float32_copy
-from dgtf.registry import METHODS
+from dgtf.stepping.batch import Batch
 from dgtf.training import checkpoints
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
 

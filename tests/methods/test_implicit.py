@@ -4,12 +4,12 @@ import pytest
 import tensorflow as tf
 
 import dgtf
-from dgtf.methods.batch import Batch
-from dgtf.methods.implicit import second_derivative
-from dgtf.networks.augmenter import Augmenter
+from dgtf.methods.auglearn.augmenter import Augmenter
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.batch_norm import FusedBatchNorm
 from dgtf.settings.models import ModelSettings
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.implicit import second_derivative
 from tests.helpers import flat, random_batch, tensors, tiny_classifier
 
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import dgtf
-from dgtf.registry import METHODS
+from dgtf.methods.catalogue import METHODS
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tiny_classifier, tiny_model
 
 

@@ -6,14 +6,14 @@ from scipy.special import log_softmax
 from scipy.stats import zscore
 
 import dgtf
-from dgtf.methods import vdn_losses
-from dgtf.methods.batch import Batch
-from dgtf.networks import vdn_paper
+from dgtf.methods.vdn import losses as vdn_losses
+from dgtf.methods.vdn import paper
+from dgtf.methods.vdn.layers import BrightnessAndOutlines, image_output
 from dgtf.networks.backbones import convnet
 from dgtf.networks.precision import dtype_policy
-from dgtf.networks.vdn_layers import BrightnessAndOutlines, image_output
 from dgtf.recipe.loading import load_recipe
 from dgtf.settings.models import ConvNetSettings
+from dgtf.stepping.batch import Batch
 from tests.helpers import TINY_VDN, flat, random_batch, tensors, tiny_classifier
 
 NETWORKS = ("Ec", "Et", "Ed", "G", "Dx", "Dc")
@@ -286,7 +286,7 @@ def test_the_default_networks_are_those_of_the_papers_tables():
     assert kernels(method.generator) == [(3, 192, 192)] * 4 + [(5, 192, 96), (5, 96, 48), (5, 48, 3)]
     assert kernels(method.image_critic)[-2:] == [(3, 1024, 1024), (1, 1024, 3)]
     assert method.content_critic.count_params() == (67 + 1) * 512 + 513 * 512 + 513
-    assert kernels(vdn_paper.generator((224, 224), (28, 28, 128), 128, 256))[4:] == [
+    assert kernels(paper.generator((224, 224), (28, 28, 128), 128, 256))[4:] == [
         *[(5, 256, 128), (5, 128, 64), (5, 64, 32), (5, 32, 3)]
     ]
 

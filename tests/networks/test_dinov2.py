@@ -4,14 +4,14 @@ import pytest
 import tensorflow as tf
 
 import dgtf
-from dgtf.methods.batch import Batch
-from dgtf.methods.implicit import second_derivative
+from dgtf.methods.catalogue import METHODS
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.presets import imagenet_normalisation
 from dgtf.networks.tokens import PatchDropout
-from dgtf.registry import METHODS
 from dgtf.runs import Run
 from dgtf.settings.models import MODEL_SETTINGS
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.implicit import second_derivative
 from tests.helpers import flat, random_batch, tensors, tiny_recipe
 
 SIZE = (28, 28)

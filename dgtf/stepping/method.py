@@ -8,16 +8,16 @@ from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
-from keras.src.backend import get_stateless_scope
 
+from dgtf import keras_internals
 from dgtf.augment import noise
 from dgtf.errors import InputError
-from dgtf.methods import descent
-from dgtf.methods.batch import Batch
-from dgtf.methods.checks import check_first_batch, loss_on_logits
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.precision import dtype_policy
 from dgtf.settings.base import MethodSettings
+from dgtf.stepping import descent
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.checks import check_first_batch, loss_on_logits
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Losses:
         return tf.add_n(list(self.terms.values()))
 
 
-class Method(keras.Model):
+class Method(keras_internals.Model):
     """A way to train a classifier. Calling it gives the classifier's logits.
 
     A subclass writes `compute_losses`. The classifier then descends their sum; a method with networks
@@ -118,13 +118,13 @@ class Method(keras.Model):
     def task_loss(self, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
         """The loss that was passed to `compile`, as a mean over this replica's batch."""
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        return tf.cast(self._compile_loss(batch.labels, logits, batch.weights) * replicas, self.dtype)
+        return tf.cast(self.compiled_loss_of(batch.labels, logits, batch.weights) * replicas, self.dtype)
 
     def weight_penalty(self) -> tf.Tensor:
         """What the classifier's Keras regularizers and `add_loss` have added in the current sandbox."""
         # Keras's own `losses` fails in a stateless scope, and forgets a pass as soon as another begins.
         weights = [weight for weight in self.classifier.trainable_weights if weight.regularizer]
-        penalties = [*get_stateless_scope().losses, *(weight.regularizer(weight) for weight in weights)]
+        penalties = [*keras_internals.added_losses(), *(weight.regularizer(weight) for weight in weights)]
         return sum((tf.cast(penalty, self.dtype) for penalty in penalties), tf.zeros((), self.dtype))
 
     def perturbed(self, images: tf.Tensor) -> tf.Tensor:
@@ -189,7 +189,7 @@ class Method(keras.Model):
             self._means[name].update_state(value)
 
     def finish_step(self, batch: Batch, loss: tf.Tensor, losses: Losses) -> dict[str, tf.Tensor]:
-        self._loss_tracker.update_state(loss)
+        self.track_loss(loss)
         self.log(**losses.terms)
         self.step.assign_add(1)
         return self.compute_metrics(batch.images, batch.labels, losses.logits, batch.weights)
@@ -215,7 +215,7 @@ class Method(keras.Model):
             descent.prepare(*self.group("classifier"))
             for role, (default, variables) in self.auxiliary_groups().items():
                 chosen = keras.optimizers.get(auxiliary[role] or default())
-                self._compile_config.config[f"{role}_optimizer"] = chosen
+                self.keep_compile_argument(f"{role}_optimizer", chosen)
                 if _scales_loss(self.optimizer) and not _scales_loss(chosen):
                     chosen = keras.optimizers.LossScaleOptimizer(chosen)
                 descent.prepare(chosen, variables)
@@ -226,7 +226,7 @@ class Method(keras.Model):
 
     def share_compilation(self, wrapper: "Method") -> None:
         """Makes this method step with the optimizers, loss and logs of the one that wraps it."""
-        shared = ["optimizer", "_compile_loss", "_compile_metrics", "_loss_tracker", "_means"]
+        shared = [*keras_internals.COMPILED_STATE, "_means"]
         for name in [*shared, *(f"{role}_optimizer" for role in self.auxiliary_groups())]:
             object.__setattr__(self, name, getattr(wrapper, name))  # Untracked: the wrapper owns them.
 
@@ -241,19 +241,6 @@ class Method(keras.Model):
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         logs = super().test_step(data)
         return {name: value for name, value in logs.items() if name not in self._means.by_name}
-
-    def _make_function(self, step_function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        if not descent.spans_workers(self.distribute_strategy):
-            return super()._make_function(step_function)
-        # Keras averages workers' logs along their first axis, which a number lacks.
-        return super()._make_function(lambda data: {name: log[None] for name, log in step_function(data).items()})
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        if iterator is not None and descent.spans_workers(self.distribute_strategy):
-            # Keras would average the first batch over the workers, only to learn its shape.
-            _, _, batches = next(iter(iterator))
-            iterator, data_batch = None, self.distribute_strategy.experimental_local_results(next(batches))[0]
-        super()._maybe_symbolic_build(iterator, data_batch)
 
     @property
     def metrics(self) -> list[keras.Metric]:

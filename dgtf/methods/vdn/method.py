@@ -1,4 +1,4 @@
-"""The variational disentanglement network (Wang et al., TMLR 2022). See docs/methods/vdn.md."""
+"""VDN's losses and its step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,13 @@ import tensorflow as tf
 from dgtf.augment.appearance import NegateChannels
 from dgtf.augment.noise import batch_size
 from dgtf.errors import InputError
-from dgtf.methods import vdn_losses
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.methods.checks import early_stages, warn_if_frozen
-from dgtf.networks import vdn_compact, vdn_paper
-from dgtf.settings.methods import VDNSettings
+from dgtf.methods.catalogue import register_method
+from dgtf.methods.vdn import compact, paper
+from dgtf.methods.vdn import losses as vdn_losses
+from dgtf.methods.vdn.settings import VDNSettings
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.checks import early_stages, warn_if_frozen
+from dgtf.stepping.method import Losses, Method
 
 
 @dataclass
@@ -24,7 +25,7 @@ class VDNLosses(Losses):
     swap_scores: tf.Tensor | None = None  # Kept for the critic's own loss, which saves it a pass.
 
 
-@keras.saving.register_keras_serializable("dgtf")
+@register_method("vdn")
 class VDN(Method):
     """Separates content from style, and trains the classifier on images with their styles swapped.
 
@@ -192,7 +193,7 @@ class VDN(Method):
         if settings.regularizer != "none":
             warn_if_frozen(self.classifier, self.split, "VDN's regularizer")
         if settings.regularizer == "adversarial":
-            self.content_critic = vdn_paper.content_critic(channels, num_domains)
+            self.content_critic = paper.content_critic(channels, num_domains)
         elif settings.regularizer == "reparameterized":
             # Noise of unit variance would drown a new network's codes, and the task would never start to learn.
             faint = keras.initializers.Constant(-8)
@@ -202,8 +203,8 @@ class VDN(Method):
             self.log_variance.build((None, *content_shape))
         if not settings.posterior:
             return
-        design = vdn_paper if settings.networks == "paper" else vdn_compact
-        generator = vdn_compact.guided_generator if settings.networks == "guided" else design.generator
+        design = paper if settings.networks == "paper" else compact
+        generator = compact.guided_generator if settings.networks == "guided" else design.generator
         width = settings.generator_width or channels + settings.style_size
         self.style_encoder = design.style_encoder(size, settings.style_size, settings.style_width)
         self.generator = generator(size, content_shape, settings.style_size, width)

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.errors import InputError
+from dgtf.keras_internals import layer_calls
 from dgtf.networks.classifier import Classifier
-from dgtf.networks.staging import layer_calls
 
 Function = Callable[[tf.Tensor], tf.Tensor]
 

@@ -1,4 +1,4 @@
-"""Learning to augment by implicit differentiation (Wang et al., BMVC 2022). See docs/methods/auglearn.md."""
+"""AugLearn's episodes, and the step that moves its augmenter."""
 
 import math
 import warnings
@@ -12,20 +12,21 @@ import tensorflow as tf
 
 from dgtf.augment import noise
 from dgtf.errors import InputError
-from dgtf.methods.base import Losses, Method
-from dgtf.methods.batch import Batch
-from dgtf.methods.descent import only_if, replica_mean
+from dgtf.methods.auglearn.augmenter import Augmenter
+from dgtf.methods.auglearn.settings import AugLearnSettings
+from dgtf.methods.catalogue import register_method
 from dgtf.methods.erm import ERM
-from dgtf.methods.implicit import hypergradient_and_growth
-from dgtf.methods.smoothness import check_twice_differentiable
-from dgtf.networks.augmenter import Augmenter
-from dgtf.settings.methods import AugLearnSettings
+from dgtf.stepping.batch import Batch
+from dgtf.stepping.descent import only_if, replica_mean
+from dgtf.stepping.implicit import hypergradient_and_growth
+from dgtf.stepping.method import Losses, Method
+from dgtf.stepping.smoothness import check_twice_differentiable
 
 # A real network's Hessian is indefinite, so terms that grow slowly are normal.
 _EXPLOSION = 100.0
 
 
-@keras.saving.register_keras_serializable("dgtf")
+@register_method("auglearn")
 class AugLearn(Method):
     """Learns the augmentation under which a base method does best on a held-out source domain.
 

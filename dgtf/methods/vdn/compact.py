@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from dgtf.networks.vdn_layers import (
+from dgtf.methods.vdn.layers import (
     AdaIN,
     BrightnessAndOutlines,
     ColourMoments,

@@ -6,6 +6,8 @@ from functools import reduce
 import keras
 import tensorflow as tf
 
+from dgtf import keras_internals
+
 Group = tuple[keras.Optimizer, Sequence[keras.Variable]]
 
 
@@ -30,13 +32,9 @@ def prepare(optimizer: keras.Optimizer, variables: Sequence[keras.Variable]) -> 
     """Makes the optimizer's state now: it cannot be made under a condition, or restored if absent."""
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     # Keras would sum over replicas only after each has clipped and checked its own gradients.
-    inner._all_reduce_sum_gradients = list
+    keras_internals.stop_summing_over_replicas(inner)
     if variables and not optimizer.built:
         optimizer.build(variables)
-
-
-def spans_workers(strategy: tf.distribute.Strategy) -> bool:
-    return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) and strategy.extended._in_multi_worker_mode()
 
 
 def replica_mean(tensors: list[tf.Tensor]) -> list[tf.Tensor]:

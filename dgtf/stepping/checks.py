@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.errors import InputError, suggest
-from dgtf.methods.batch import Batch
 from dgtf.networks.classifier import Classifier
+from dgtf.stepping.batch import Batch
 
 _CROSS_ENTROPIES = {
     "sparse_categorical_crossentropy": keras.losses.SparseCategoricalCrossentropy,

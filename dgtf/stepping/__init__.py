@@ -1,0 +1,1 @@
+"""What every method stands on: the batch, the step, descent and the hypergradient."""
