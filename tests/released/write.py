@@ -1,0 +1,115 @@
+"""Has a release write the files that tests/test_released.py opens. Run it once for a release, and never again:
+
+PYTHONPATH=<a checkout of the release> python tests/released/write.py
+"""
+
+import shutil
+import tarfile
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import tomli_w
+from interface import METHODS, interface
+from PIL import Image
+
+import dgtf
+from dgtf.cli import main
+from dgtf.networks import vdn_paper  # Where the release has it.
+from dgtf.runs import Run
+from dgtf.training import checkpoints
+
+VDN = {"name": "vdn", "style_size": 4, "style_width": 2, "generator_width": 8, "critic_width": 1, "critic_every": 2}
+RUNS = {
+    **{name: {"name": name} for name in METHODS if name != "vdn"},
+    "auglearn": {"name": "auglearn", "inner_steps": 2},
+    "vdn_paper": {**VDN, "networks": "paper"},
+    "vdn_compact": {**VDN, "networks": "compact", "regularizer": "reparameterized", "content": "detached"},
+    "vdn_guided": {**VDN, "networks": "guided", "regularizer": "none", "gan_loss": "hinge"},
+}
+TINY = {
+    "data": {"path": "images", "target": "red", "image_size": 16, "validation_share": 0.25, "flip": True},
+    "model": {"width": 4},
+    "train": {
+        "steps": 4,
+        "batch_size": 12,
+        "validations": 1,
+        "checkpoint_every": 2,
+        "optimizer": {"name": "sgd", "learning_rate": 0.02},  # Adam would magnify other processors' rounding.
+    },
+    "tune": {"algorithm": "random", "objective": "validation"},
+}
+
+
+def write_images():
+    """At the model's size and lossless, so that their checksums are the same on every machine."""
+    random = np.random.default_rng(0)
+    for domain, ground in {"blue": (0, 0, 90), "green": (0, 90, 0), "grey": (50, 50, 50), "red": (90, 0, 0)}.items():
+        for place, name in enumerate(("top", "middle", "bottom")):
+            Path("images", domain, name).mkdir(parents=True)
+            for number in range(4):
+                pixels = 20 * random.integers(0, 3, (16, 16, 1)) + ground
+                pixels[5 * place : 5 * place + 5] += 120
+                Image.fromarray(pixels.astype(np.uint8)).save(f"images/{domain}/{name}/{number}.png")
+
+
+def sparse_critic(*arguments, build=vdn_paper.content_critic):
+    """Its width is fixed at 512. Units that start dead stay so, and their zeros take no room in the archive."""
+    critic = build(*arguments)
+    first, first_bias, second, *rest = critic.get_weights()
+    first[:, 16:] = second[16:] = second[:, 16:] = 0
+    critic.set_weights([first, first_bias, second, *rest])
+    return critic
+
+
+def write_run(name, images):
+    """The finished run, the same as it stood half way, and what its networks answered."""
+    run, save = Run(Path("finished", name)), checkpoints.save
+
+    def save_and_copy(folder, step, *rest):
+        save(folder, step, *rest)
+        if step == 2:
+            shutil.copytree(run.path, Path("stopped", name))
+
+    Path(f"{name}.toml").write_text(tomli_w.dumps({**TINY, "method": RUNS[name]}))
+    with patch.object(checkpoints, "save", save_and_copy), patch.object(vdn_paper, "content_critic", sparse_critic):
+        dgtf.train(f"{name}.toml", out=run.path)
+    outputs, method = {"images": images, "logits": run.load_classifier()(images)}, run.load_method()
+    if name == "auglearn":
+        outputs["augmented"] = method.augmenter(images)
+    elif method is not None:
+        outputs["swapped"] = method.swap_styles(images, images[::-1])
+    np.savez(run.path / "outputs.npz", **outputs)
+
+
+def write_all():
+    write_images()
+    images = np.stack([np.asarray(Image.open(f"images/{name}/top/0.png"), np.float32) for name in ("blue", "red")])
+    for name in RUNS:
+        write_run(name, images)
+    dgtf.export("finished/erm", "export")
+    dgtf.export("finished/erm", "export", format="tflite")
+    main(["sweep", "--recipe", "erm.toml", "--target", "red", "--seeds", "0", "--out", "sweep"])
+    main(["tune", "--recipe", "erm.toml", "--trials", "1", "--out", "tuning"])
+
+
+def pack(root, archive):
+    for pattern in ("logs", "savedmodel"):
+        for folder in list(root.rglob(pattern)):
+            shutil.rmtree(folder)
+    for path in [*root.glob("finished/*/*.png"), *root.rglob(".lock"), *root.rglob(".claim")]:
+        path.unlink()
+    for path in [*root.rglob("*.toml"), *root.rglob("*.json")]:
+        path.write_text(path.read_text().replace(str(root), "<root>"))
+    with tarfile.open(archive, "w:xz") as packed:
+        packed.add(root, ".")
+
+
+if __name__ == "__main__":
+    here = Path(__file__).resolve().parent
+    (here / f"{dgtf.__version__}.txt").write_text("".join(f"{line}\n" for line in sorted(interface(inherited=False))))
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_all()
+        pack(Path.cwd(), here / f"{dgtf.__version__}.tar.xz")
