@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,16 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "crossval", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+
+Renames = dict[str, str | None]  # A class's new name, or None to drop it.
+
+
+class ClassMapping(TypedDict):
+    """As `result.json` records it."""
+
+    all: Renames
+    domains: dict[str, Renames]
 
 
 class Row(NamedTuple):
@@ -37,6 +47,8 @@ class Index:
     domains: np.ndarray
     splits: np.ndarray
     groups: np.ndarray
+    class_mapping: ClassMapping | None = None  # What made `labels` of the names in the data.
+    notes: tuple[str, ...] = ()  # What a reader of the scores should know about this data.
 
     @classmethod
     def from_rows(cls, root: Path, rows: Iterable[Row]) -> Self:
@@ -51,7 +63,8 @@ class Index:
         return len(self.paths)
 
     def __getitem__(self, rows: Any) -> Self:
-        return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)[1:]})
+        columns = ("paths", "labels", "domains", "splits", "groups")
+        return replace(self, **{column: getattr(self, column)[rows] for column in columns})
 
     @property
     def domain_names(self) -> list[str]:

@@ -2,6 +2,9 @@
 
 import base64
 import json
+import sys
+from abc import ABC, abstractmethod
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,12 +17,46 @@ from requests.adapters import HTTPAdapter, Retry
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from dgtf.data.decoding import servable_bytes
+from dgtf.data.index import ClassMapping
 from dgtf.errors import InputError, RunError
 
 _TRIES = 3
+_REQUEST_BYTES = 3_000_000  # In base64 too, it stays within the 4 MiB that gRPC and many gateways take by default.
+_REST_DEADLINE = "TF Serving has its own deadline for REST, 30 s unless it is started with --rest_api_timeout_in_ms."
 
 
-class RestModel:
+class _TooLarge(RunError):
+    """The server refused a request for its size."""
+
+
+class _ServedModel(ABC):
+    class_names: list[str]
+    class_mapping: ClassMapping | None = None
+    _most_images = sys.maxsize
+
+    def read(self, path: Path) -> bytes:
+        return servable_bytes(path)
+
+    def probabilities(self, images: list[bytes]) -> np.ndarray:
+        """In as many requests as it takes. A server does not tell its largest batch, so that is found by halving."""
+        answers = []
+        while images:
+            fitting = sum(total <= _REQUEST_BYTES for total in accumulate(map(len, images)))
+            count = max(1, min(fitting, self._most_images))
+            try:
+                answers.append(self._request(images[:count]))
+                images = images[count:]
+            except _TooLarge:
+                if count == 1:
+                    raise
+                self._most_images = count // 2
+        return np.concatenate(answers)
+
+    @abstractmethod
+    def _request(self, images: list[bytes]) -> np.ndarray: ...
+
+
+class RestModel(_ServedModel):
     """`http://HOST:8501/v1/models/NAME`, perhaps with `/versions/N`."""
 
     def __init__(self, address: str, timeout: float) -> None:
@@ -30,18 +67,15 @@ class RestModel:
             _TRIES - 1,
             backoff_factor=0.25,
             allowed_methods=["POST"],
-            status_forcelist=[502, 503, 504],
+            status_forcelist=[502, 503],  # 504 is the server's deadline, which the same request would miss again.
             raise_on_status=False,
             respect_retry_after_header=False,
         )
         self._session = requests.Session()
         self._session.mount(self.address, HTTPAdapter(max_retries=retry))
-        self.class_names: list[str] = self._ask("class_names", [0])[0]
+        self.class_names = self._ask("class_names", [0])[0]
 
-    def read(self, path: Path) -> bytes:
-        return servable_bytes(path)
-
-    def probabilities(self, images: list[bytes]) -> np.ndarray:
+    def _request(self, images: list[bytes]) -> np.ndarray:
         predictions = self._ask("serving_default", [{"b64": base64.b64encode(image).decode()} for image in images])
         return np.array([prediction["probabilities"] for prediction in predictions], np.float32)
 
@@ -50,18 +84,23 @@ class RestModel:
         try:
             response = self._session.post(f"{self.address}:predict", json=body, timeout=self.timeout)
         except requests.RequestException as error:
-            raise RunError(_silence(self.address, self.timeout, is_slow="timed out" in str(error))) from error
+            is_slow = "timed out" in str(error)
+            message = _silence(self.address, self.timeout, is_slow=is_slow)
+            raise RunError(f"{message} {_REST_DEADLINE}" if is_slow else message) from error
+        if response.status_code == requests.codes.gateway_timeout:
+            raise RunError(f"{self.address} ran out of time (504), which --timeout cannot change. {_REST_DEADLINE}")
         try:
             answer = dict(response.json())
         except (ValueError, TypeError):
             answer = {}
         if not response.ok or len(answer.get("predictions", ())) != len(instances):
             reason = str(answer.get("error", "not an answer from TF Serving"))[:200]
-            raise RunError(f"{self.address} answered {response.status_code}: {reason}")
+            is_large = response.status_code == requests.codes.request_entity_too_large
+            raise _refusal(self.address, response.status_code, reason, is_large=is_large)
         return answer["predictions"]
 
 
-class GrpcModel:
+class GrpcModel(_ServedModel):
     """`grpc://HOST:8500/NAME`, perhaps with `/versions/N`. The channel is not encrypted."""
 
     def __init__(self, address: str, timeout: float) -> None:
@@ -78,14 +117,15 @@ class GrpcModel:
             "backoffMultiplier": 2,
             "retryableStatusCodes": ["UNAVAILABLE"],
         }
-        options = [("grpc.service_config", json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": retry}]}))]
+        options = [
+            ("grpc.service_config", json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": retry}]})),
+            # gRPC retries only a request that fits this buffer, 256 KiB by default. It holds no more than is sent.
+            ("grpc.per_rpc_retry_buffer_size", 2**31 - 1),
+        ]
         self._stub = prediction_service_pb2_grpc.PredictionServiceStub(grpc.insecure_channel(parts.netloc, options))
         self.class_names = [name.decode() for name in self._ask("class_names", "rows", [0], "class_names")[0]]
 
-    def read(self, path: Path) -> bytes:
-        return servable_bytes(path)
-
-    def probabilities(self, images: list[bytes]) -> np.ndarray:
+    def _request(self, images: list[bytes]) -> np.ndarray:
         return self._ask("serving_default", "image_bytes", images, "probabilities")
 
     def _ask(self, signature: str, input_name: str, values: list[Any], output_name: str) -> np.ndarray:
@@ -98,7 +138,15 @@ class GrpcModel:
             is_slow = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
             if is_slow or error.code() == grpc.StatusCode.UNAVAILABLE:
                 raise RunError(_silence(self.address, self.timeout, is_slow=is_slow)) from error
-            raise RunError(f"{self.address} answered {error.code().name}: {error.details()[:200]}") from error
+            is_large = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+            raise _refusal(self.address, error.code().name, error.details()[:200], is_large=is_large) from error
+
+
+def _refusal(address: str, status: object, reason: str, *, is_large: bool) -> RunError:
+    # With batching on, TF Serving says "Task size 32 is larger than maximum input batch size 8".
+    if is_large or "larger than maximum" in reason:
+        return _TooLarge(f"{address} answered {status} to a single image: {reason}. Raise the server's size limit.")
+    return RunError(f"{address} answered {status}: {reason}")
 
 
 def _silence(address: str, timeout: float, *, is_slow: bool) -> str:

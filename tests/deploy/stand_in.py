@@ -15,13 +15,20 @@ from tests.helpers import serving
 
 
 class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
-    """Serves the model `shapes` from a graph session. Set `delay` or `outages` to make it misbehave."""
+    """Serves the model `shapes` from a graph session. Its attributes make it slow, busy or strict."""
 
     def __init__(self, folder):
         self.session = tf.compat.v1.Session(graph=tf.Graph())
         with self.session.graph.as_default():
             self.signatures = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder)).signature_def
         self.delay = self.outages = self.requests = 0
+        self.largest_batch, self.misses_deadline, self.batches = 99, False, []
+
+    def refusal(self, rows):
+        """In the words of TensorFlow's batch scheduler."""
+        if len(rows) > self.largest_batch:
+            return f"Task size {len(rows)} is larger than maximum input batch size {self.largest_batch}"
+        self.batches.append(len(rows))
 
     def is_available(self):
         self.requests += 1
@@ -39,6 +46,8 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
         if request.model_spec.name != "shapes":
             context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found for request")
+        if refusal := self.refusal(tf.make_ndarray(*request.inputs.values())):
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, refusal)
         outputs = self.run(
             request.model_spec.signature_name, {k: tf.make_ndarray(v) for k, v in request.inputs.items()}
         )
@@ -51,6 +60,10 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             return 503, {"error": "busy"}
         if path not in ("/v1/models/shapes:predict", "/v1/models/shapes/versions/1:predict"):
             return 404, {"error": "Servable not found for request"}
+        if self.misses_deadline:
+            return 504, {"error": "Timed out waiting for notification"}
+        if refusal := self.refusal(body["instances"]):
+            return 400, {"error": refusal}
         signature = body.get("signature_name", "serving_default")
         (name,) = self.signatures[signature].inputs
         rows = [base64.b64decode(row["b64"]) if isinstance(row, dict) else row for row in body["instances"]]

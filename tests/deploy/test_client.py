@@ -8,7 +8,7 @@ import pytest
 
 import dgtf
 from tests.deploy.stand_in import StandIn
-from tests.helpers import free_port
+from tests.helpers import free_port, write_image
 
 both_protocols = pytest.mark.parametrize("protocol", ["rest", "grpc"])
 
@@ -66,6 +66,31 @@ def test_retries_and_waits_are_bounded(stand_in, protocol, domains):
     stand_in.delay = 1
     with pytest.raises(dgtf.RunError, match="did not answer within 0.1 s"):
         dgtf.predict(address, image, timeout=0.1)
+
+
+@both_protocols
+def test_photographs_are_retried_and_sent_in_requests_of_bounded_size(stand_in, protocol, tmp_path):
+    photo = write_image(tmp_path / "photo.png", np.random.default_rng(0).integers(0, 256, (600, 600, 3), np.uint8))
+    answers = dgtf.predict(stand_in.addresses[protocol], [photo] * 5)
+    stand_in.outages, stand_in.batches = 2, []
+    assert len([answer.label for answer in answers]) == 5
+    assert stand_in.batches == [2, 2, 1]
+
+
+@both_protocols
+def test_a_server_with_a_small_largest_batch_gets_smaller_ones(stand_in, protocol, finished_run, domains):
+    stand_in.largest_batch = 5
+    local, remote = (dgtf.predict(model, domains / "red") for model in (finished_run, stand_in.addresses[protocol]))
+    assert [answer.label for answer in remote] == [answer.label for answer in local]
+    assert stand_in.batches[1:] == [4] * 9
+    assert stand_in.requests == 1 + 3 + 9  # The limit is found once.
+
+
+def test_the_servers_own_rest_deadline_is_named_and_not_retried(stand_in, domains):
+    stand_in.misses_deadline = True
+    with pytest.raises(dgtf.RunError, match="--timeout cannot change.*--rest_api_timeout_in_ms"):
+        dgtf.predict(stand_in.addresses["rest"], domains / "red", timeout=600)
+    assert stand_in.requests == 1
 
 
 @both_protocols
