@@ -19,6 +19,7 @@ from dgtf.deploy.models import DESCRIPTION_FORMAT, KerasModel, LiteModel, Model,
 from dgtf.deploy.prediction import probabilities_of
 from dgtf.deploy.savedmodel import write_savedmodel
 from dgtf.deploy.tflite import write_tflite
+from dgtf.deploy.tflite_metadata import LABELS, labels_text
 from dgtf.errors import InputError, RunError
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
@@ -28,6 +29,7 @@ _SAMPLE = 256
 _SMALL_DRIFT = 0.02
 _DRIFT_LIMITS = {None: 1e-3, "float16": 0.02, "int8": 0.15}
 _ACCURACY_LIMIT = 0.03
+_CHANGED_LABELS_LIMIT = 0.05
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,9 @@ class Publisher:
         models = {}
         for start, stride in ((0, 1), (8, 16), (32, 64), (1, 64), (49, 64)):
             write_tflite(self.classifier, path, "int8", images[start % len(images) :: stride])
-            models[_drift(LiteModel(path).probabilities(judged), expected)] = path.read_bytes()
-            if min(models) < _SMALL_DRIFT:
+            found = LiteModel(path).probabilities(judged)
+            models[_disagrees(found, expected), _drift(found, expected)] = path.read_bytes()
+            if min(models) < (False, _SMALL_DRIFT):
                 break
         path.write_bytes(models[min(models)])
 
@@ -136,13 +139,18 @@ class Publisher:
         labels = label_numbers(rows.labels, self.classifier.class_names)
         accuracy, keras_accuracy = (float(np.mean(each.argmax(axis=1) == labels)) for each in (found, expected))
         drift = _drift(found, expected)
-        if not drift <= _DRIFT_LIMITS[quantize] or keras_accuracy - accuracy > max(_ACCURACY_LIMIT, 3 / len(rows)):
+        agreement = float(np.mean(found.argmax(axis=1) == expected.argmax(axis=1)))
+        if (
+            not drift <= _DRIFT_LIMITS[quantize]
+            or keras_accuracy - accuracy > max(_ACCURACY_LIMIT, 3 / len(rows))
+            or (quantize and _disagrees(found, expected))  # In float32, only a tie can change a label.
+        ):
             raise RunError(
                 f"The export failed its check, and was not published: it scores {accuracy:.1%} where Keras scores "
-                f"{keras_accuracy:.1%}, and {drift:.1%} of the probability moved."
+                f"{keras_accuracy:.1%}, {1 - agreement:.1%} of the labels changed, "
+                f"and {drift:.1%} of the probability moved."
                 + (" Try --quantize float16." if quantize == "int8" else "")
             )
-        agreement = float(np.mean(found.argmax(axis=1) == expected.argmax(axis=1)))
         size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
         return Export(path, len(rows), agreement, accuracy, keras_accuracy, size, _latency_ms(exported, rows.files[0]))
 
@@ -156,14 +164,19 @@ class Publisher:
             "pixels": "RGB in 0..255; normalisation is inside the model",
             "quantize": quantize,
             "temperature": self.classifier.temperature,
+            "class_mapping": self.result.get("class_mapping"),
         }
 
     def _describe(self, folder: Path, kind: str, checked: Export, quantize: str | None = None) -> None:
         files.write_json(folder / "classifier.json", self._description(quantize))
-        files.write_text(
-            folder / "labels.txt", "".join(" ".join(name.splitlines()) + "\n" for name in self.classifier.class_names)
-        )
+        files.write_text(folder / LABELS, labels_text(self.classifier.class_names))
         files.write_text(folder / "MODEL_CARD.md", model_card(self.result, self.recipe, kind, asdict(checked)))
+
+
+def _disagrees(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether too many labels changed. Accuracy alone misses this: changes for better and for worse cancel."""
+    changed = int(np.sum(found.argmax(axis=1) != expected.argmax(axis=1)))
+    return changed > max(1, _CHANGED_LABELS_LIMIT * len(found))
 
 
 def _drift(found: np.ndarray, expected: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from dgtf import files
 from dgtf.data.decoding import servable_bytes
+from dgtf.data.index import ClassMapping
 from dgtf.data.resizing import load_image
 from dgtf.deploy.client import GrpcModel, RestModel
 from dgtf.errors import InputError
@@ -17,10 +18,12 @@ from dgtf.quiet import hushed
 from dgtf.runs import Run, load_classifier
 
 DESCRIPTION_FORMAT = 1
+_COPY_AGAIN = "Copy all of it again, or export it again."
 
 
 class Model(Protocol):
     class_names: list[str]
+    class_mapping: ClassMapping | None  # How its run renamed classes, if this form of the model records that.
 
     def read(self, path: Path) -> Any:
         """One image as `probabilities` takes it. Raises `UnreadableImage`."""
@@ -41,10 +44,11 @@ def open_model(model: str | Path | Classifier, timeout: float = 30.0) -> Model:
     if path.is_file() and path.suffix.lower() == ".tflite":
         return LiteModel(path)
     if Run(path).recipe_file.exists():
-        return KerasModel(Run.finished(path).load_classifier())
+        run = Run.finished(path)
+        return KerasModel(run.load_classifier(), run.result.get("class_mapping"))
     newest = path / str(max(versions(path), default=0))
     for folder in (path, newest):
-        if (folder / "saved_model.pb").exists():
+        if any((folder / part).exists() for part in ("saved_model.pb", "variables", "assets.extra")):
             return SavedModel(folder)
     if (path / "classifier.tflite").exists():
         return LiteModel(path / "classifier.tflite")
@@ -60,8 +64,8 @@ def versions(base: Path) -> list[int]:
 
 
 class KerasModel:
-    def __init__(self, classifier: Classifier) -> None:
-        self.classifier, self.class_names = classifier, classifier.class_names
+    def __init__(self, classifier: Classifier, class_mapping: ClassMapping | None = None) -> None:
+        self.classifier, self.class_names, self.class_mapping = classifier, classifier.class_names, class_mapping
         self._run = on_pixels(classifier.probabilities, classifier.image_size)
 
     def read(self, path: Path) -> np.ndarray:
@@ -76,11 +80,13 @@ class SavedModel:
         try:
             self._loaded = tf.saved_model.load(str(folder))
             names = self._loaded.signatures["class_names"](rows=tf.constant([0]))["class_names"]
-        except (KeyError, OSError, ValueError, tf.errors.OpError) as error:
+        except Exception as error:  # Each missing or cut file fails in its own way.
             raise InputError(
-                f"{folder} is not a whole SavedModel from `dgtf export` ({type(error).__name__})."
+                f"{folder} is not a whole SavedModel from `dgtf export` ({type(error).__name__}). {_COPY_AGAIN}"
             ) from error
         self.class_names = [name.decode() for name in names.numpy()[0]]
+        about = folder / "assets.extra" / "classifier.json"  # TF Serving does without it, so a copy may lack it.
+        self.class_mapping = files.read_json(about, DESCRIPTION_FORMAT).get("class_mapping") if about.exists() else None
 
     def read(self, path: Path) -> bytes:
         return servable_bytes(path)
@@ -94,14 +100,17 @@ class LiteModel:
         from ai_edge_litert.interpreter import Interpreter
 
         described = files.read_json(path.with_suffix(".json"), DESCRIPTION_FORMAT)
+        if missing := sorted({"class_names", "image_size", "resize"} - described.keys()):
+            raise InputError(f"{path.with_suffix('.json')} lacks '{missing[0]}'. {_COPY_AGAIN}")
         self.class_names: list[str] = described["class_names"]
+        self.class_mapping = described.get("class_mapping")
         self._size, self._resize = tuple(described["image_size"]), described["resize"]
         try:
             with hushed():
                 self._interpreter = Interpreter(model_content=path.read_bytes())
                 self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
-            raise InputError(f"{path} is not a TFLite model: {error}") from None
+            raise InputError(f"{path} is not a whole TFLite model ({str(error).strip()}). {_COPY_AGAIN}") from None
         (self._input,), (self._output,) = self._interpreter.get_input_details(), self._interpreter.get_output_details()
 
     def read(self, path: Path) -> np.ndarray:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from dgtf.deploy.tflite_metadata import with_metadata
 from dgtf.errors import RunError
 from dgtf.networks.classifier import Classifier
 from dgtf.quiet import hushed
@@ -39,7 +40,7 @@ def write_tflite(
             raise RunError(
                 f"TFLite cannot express this classifier in built-in operators: {str(error)[:300]}"
             ) from error
-    path.write_bytes(model)
+    path.write_bytes(with_metadata(model, classifier.class_names))
 
 
 def _spanning_all_levels(images: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:

@@ -3,12 +3,15 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tools import flatbuffer_utils
+from flatbuffers.table import Table
 from tensorflow_serving.apis import prediction_log_pb2
 
 import dgtf
@@ -18,7 +21,7 @@ from dgtf.deploy import exporting
 from dgtf.deploy.models import SavedModel
 from dgtf.runs import Run
 from tests.deploy.stand_in import StandIn
-from tests.helpers import write_awkward_images
+from tests.helpers import CLASSES, write_awkward_images
 
 IN_A_BARE_SESSION = """
 import json, sys
@@ -35,6 +38,27 @@ def probabilities(model, images):
     return np.array([list(answer.probabilities.values()) for answer in dgtf.predict(model, images)])
 
 
+def assert_has_metadata(path):
+    """Follows the fields of TFLite's metadata_schema.fbs, by number, as MediaPipe does."""
+    model = flatbuffer_utils.read_model(str(path))
+    (data,) = (bytes(model.buffers[entry.buffer].data) for entry in model.metadata if entry.name == b"TFLITE_METADATA")
+
+    def find(*fields):
+        """A negative number is a list, whose first item is taken."""
+        table = Table(data, int.from_bytes(data[:4], "little"))
+        for field in fields[:-1]:
+            at = table.Offset(4 + 2 * abs(field))
+            table = Table(data, table.Indirect(table.Vector(at) if field < 0 else table.Pos + at))
+        return table, table.Offset(4 + 2 * fields[-1])
+
+    mean, deviation = (np.frombuffer(data, "<f4", 1, Table.Vector(*find(-3, -2, -4, 1, field))) for field in (0, 1))
+    assert (data[4:8], mean, deviation) == (b"M001", 0, 1)
+    table, at = find(-3, -3, -6, 0)
+    with zipfile.ZipFile(path) as archive:
+        assert archive.read(table.String(table.Pos + at).decode()).decode().splitlines() == sorted(CLASSES)
+
+
+@pytest.mark.slow
 def test_the_savedmodel_runs_in_a_session_without_dgtf_or_keras(finished_run, domains):
     paths = sorted(domains.glob("red/*/[01].*"))
     command = [sys.executable, "-c", IN_A_BARE_SESSION, finished_run / "savedmodel/1", *paths]
@@ -105,6 +129,7 @@ def test_tflite_gives_the_keras_models_answers(finished_run, domains, tmp_path, 
     if quantize == "int8":
         assert interpreter.get_input_details()[0]["quantization"] == (1, 0)
         assert np.float32 not in {tensor["dtype"] for tensor in interpreter.get_tensor_details()}
+    assert_has_metadata(exported.path)
     card = (tmp_path / "MODEL_CARD.md").read_text("utf-8")
     assert r"| \<script\> | 100.0% |" in card
     assert str(domains.parent) not in card
@@ -122,6 +147,40 @@ def test_int8_calibration_recovers_from_an_extreme_image(finished_run, tmp_path,
     assert sizes[0] > sizes[1]
 
 
+def test_a_quantized_export_that_changes_labels_is_refused_though_accuracy_holds(finished_run, tmp_path, monkeypatch):
+    class Unsure:
+        """Nearly a tie between two classes. The export tips one image in eight the other way."""
+
+        class_names, read = sorted(CLASSES), staticmethod(decode)
+
+        def __init__(self, source):
+            self.is_export = isinstance(source, Path)
+
+        def probabilities(self, images):
+            tipped = self.is_export & (np.arange(len(images)) % 8 == 0)
+            return np.where(tipped[:, None], [0.499, 0.501, 0], [0.501, 0.499, 0])
+
+    monkeypatch.setattr(exporting, "KerasModel", Unsure)
+    monkeypatch.setattr(exporting, "LiteModel", Unsure)
+    monkeypatch.setattr(exporting, "write_tflite", lambda classifier, path, *_: path.touch())
+    with pytest.raises(dgtf.RunError, match="14.8% of the labels changed, and 0.0% of the probability moved"):
+        dgtf.export(finished_run, tmp_path, format="tflite", quantize="int8")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("part", ["saved_model.pb", "variables/variables.index", "variables/variables.data-*"])
+@pytest.mark.parametrize("kept", [None, 0, 0.5])
+def test_a_half_copied_savedmodel_gets_one_message(finished_run, domains, tmp_path, part, kept):
+    (file,) = shutil.copytree(finished_run / "savedmodel/1", tmp_path / "1").glob(part)
+    if kept is None:
+        file.unlink()
+    else:
+        os.truncate(file, int(kept * file.stat().st_size))
+    with pytest.raises(dgtf.InputError, match="not a whole SavedModel.*Copy all of it again"):
+        dgtf.predict(tmp_path, domains / "red")
+
+
+@pytest.mark.slow
 def test_a_version_appears_whole_and_only_if_it_passes_its_check(finished_run, tmp_path, monkeypatch):
     shutil.copytree(finished_run / "savedmodel/1", tmp_path / "7")
     assert dgtf.export(finished_run, tmp_path).path == tmp_path / "8"
@@ -139,6 +198,7 @@ def test_a_version_appears_whole_and_only_if_it_passes_its_check(finished_run, t
     assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == ["7", "8"]
 
 
+@pytest.mark.slow
 def test_the_shipped_model_reads_the_quickstarts_unseen_domain():
     base = Path(__file__).parents[2] / "savedmodels/quickstart"
     assert sum(path.stat().st_size for path in base.rglob("*") if path.is_file()) < 2e6
