@@ -42,35 +42,46 @@ def export(run: Path, out: Path, **choices: Any) -> None:
 @click.argument("model")
 @click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--out", metavar="FILE.csv", type=Path, help="By default, standard output.")
+@click.option(
+    "--images", "image_folder", metavar="DIR", help="Where a manifest's ids lie, or a pattern: 'DIR/{id}.png'."
+)
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @_timeout
 @options.imports
-def predict(model: str, images: tuple[str, ...], out: Path | None, probabilities: bool, timeout: float) -> None:
+def predict(
+    model: str, images: tuple[str, ...], out: Path | None, image_folder: str | None, probabilities: bool, timeout: float
+) -> None:
     """Label images, as CSV.
 
     MODEL is a run folder, a .keras or .tflite file, a SavedModel, http://HOST:8501/v1/models/NAME
-    or grpc://HOST:8500/NAME.
+    or grpc://HOST:8500/NAME. A manifest (CSV or TSV) may stand for the images: its ids and order are kept.
     """
     if out and out.is_dir():
         raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'predictions.csv'}.")
+    if out and out.resolve() in {Path(image).resolve() for image in images}:
+        raise InputError(f"--out would overwrite {out}, which is an input. Choose another file.")
     start_tensorflow()
     from dgtf import files
     from dgtf.deploy.models import open_model
     from dgtf.deploy.prediction import find_images, predict_files
 
-    paths, opened, failures = find_images(images), open_model(model, timeout), 0
+    listed, opened, failures = find_images(images, image_folder), open_model(model, timeout), 0
+    has_ids = any(name is not None for name, _ in listed)
     columns = [f"p({name})" for name in opened.class_names] if probabilities else []
     with files.spreadsheet(out) if out else nullcontext(files.spreadsheet_writer(terminal.LiveOutput())) as write:
-        write(["path", "label", "confidence", *columns])
-        for answer in predict_files(opened, paths):
+        write([*(["id"] if has_ids else []), "path", "label", "confidence", *columns])
+        for answer in predict_files(opened, listed):
+            start = [*([answer.id] if has_ids else []), str(answer.path), answer.label]
             if answer.error:
                 failures += 1
                 terminal.say(f"Warning: cannot read {answer.path}: {answer.error}.", err=True)
+                if has_ids:  # The rows must still line up with the manifest's.
+                    write([*start, *[""] * (1 + len(columns))])
             else:
                 numbers = [answer.confidence or 0, *(answer.probabilities.values() if probabilities else ())]
-                write([str(answer.path), answer.label, *(round(number, 6) for number in numbers)])
+                write([*start, *(round(number, 6) for number in numbers)])
     if failures:
-        raise RunError(f"{failures} of {len(paths)} images could not be read. The rest were predicted.")
+        raise RunError(f"{failures} of {len(listed)} images could not be read. The rest were predicted.")
 
 
 @click.command()

@@ -1,8 +1,6 @@
 """The one decoder of training, evaluation and prediction."""
 
 import io
-import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,30 +14,6 @@ _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
 
 class UnreadableImage(Exception):
     """The message says why, and leaves the path to the caller."""
-
-
-def is_stray(name: str) -> bool:
-    """Whether a file or folder is one that an operating system or a tool left behind."""
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not is_stray(name)
-
-
-def images_under(folder: Path) -> Iterator[str]:
-    """The images at any depth, as paths relative to `folder`. Links are followed, but not in circles."""
-
-    def walk(here: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-        if (real := os.path.realpath(here)) in ancestors:
-            return
-        for entry in sorted(os.scandir(here), key=lambda entry: entry.name):
-            if entry.is_dir() and not is_stray(entry.name):
-                yield from walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-            elif is_image(entry.name):
-                yield prefix + entry.name
-
-    return walk(str(folder), "", frozenset())
 
 
 def decode(path: Path) -> np.ndarray:

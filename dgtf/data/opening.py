@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from dgtf.data.benchmarks import BENCHMARKS, download
-from dgtf.data.decoding import is_stray
 from dgtf.data.index import Index, fold, renamed
 from dgtf.data.readers.camelyon17 import is_camelyon17, read_camelyon17
 from dgtf.data.readers.embedded import ARCHIVES, read_parquet, unpack_archive
-from dgtf.data.readers.folders import read_folders, subfolders
+from dgtf.data.readers.folders import read_folders
 from dgtf.data.readers.lists import find_lists, is_list, read_lists
 from dgtf.data.readers.manifest import read_manifest
+from dgtf.data.walking import is_stray, subfolders
 from dgtf.errors import InputError
 
 

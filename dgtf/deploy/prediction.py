@@ -1,5 +1,6 @@
 """Labelling files with any model, and scoring it on labelled ones."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -9,42 +10,58 @@ from typing import Any
 import numpy as np
 
 from dgtf import progress
-from dgtf.data.decoding import UnreadableImage, images_under
+from dgtf.data.classes import class_changes, find_name, relabelled
+from dgtf.data.decoding import UnreadableImage
+from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers, test_rows
+from dgtf.data.readers.manifest import MANIFESTS, read_ids
+from dgtf.data.walking import images_under
 from dgtf.deploy.models import Model, open_model
-from dgtf.errors import InputError
+from dgtf.errors import InputError, abridge
 from dgtf.evaluation.scores import report_unknown_classes, score, score_by_domain
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 
+log = logging.getLogger(__name__)
+
 _BATCH = 32
+Listed = tuple[str | None, Path]  # An image, with its id if a manifest lists it.
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one file. If it could not be read, `error` says why, and there is no label."""
+    """The answer for one file. If it could not be read, `error` says why, and there is no label.
+
+    `id` is the row's id, or else its path as written, if a manifest listed the file.
+    """
 
     path: Path
     label: str | None = None
     confidence: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+    id: str | None = None
 
 
 def predict(
-    model: str | Path | Classifier, images: str | Path | Iterable[str | Path], *, timeout: float = 30.0
+    model: str | Path | Classifier,
+    images: str | Path | Iterable[str | Path],
+    *,
+    timeout: float = 30.0,
+    image_folder: str | Path | None = None,
 ) -> Iterator[Prediction]:
-    """Labels image files, and the images in folders, a batch at a time.
+    """Labels image files, the images in folders, and the rows of manifests in their order, a batch at a time.
 
     `model` is a run folder, a `.keras` or `.tflite` file, a SavedModel, or a TF Serving address.
+    `image_folder` is where the images of a manifest's ids lie: a folder, or a pattern such as "scans/{id}.png".
 
     Example:
         for prediction in dgtf.predict("runs/pacs", "photos/"):
             print(prediction.path, prediction.label, prediction.confidence)
     """
-    paths = find_images([images] if isinstance(images, str | Path) else images)
-    return predict_files(open_model(model, timeout), paths)
+    listed = find_images([images] if isinstance(images, str | Path) else images, image_folder)
+    return predict_files(open_model(model, timeout), listed)
 
 
 def evaluate(
@@ -54,13 +71,18 @@ def evaluate(
 
     The result has `accuracy`, `balanced_accuracy`, `calibration_error` and `recall`, the same under
     `domains` for each domain, and what was left out: `unreadable` and `unknown_classes`.
+    Classes are renamed, merged and dropped as they were for the model's training.
     """
     rows = open_data(locate(data))
     if target is not None:
         rows = test_rows(rows, rows.find_domain(target, "target"))
     opened = open_model(model, timeout)
+    rows = _named_as_in_training(rows, opened)
     if (label_numbers(rows.labels, opened.class_names) < 0).all():
-        raise InputError(f"No class of {data} is one of the model's: {', '.join(opened.class_names[:20])}.")
+        raise InputError(
+            f"No class of {data} is one of the model's: {abridge(opened.class_names, 20)}. "
+            "Rename them in a description file (see docs/data.md)."
+        )
     probabilities, unreadable = probabilities_of(opened, rows.files)
     rows = rows[np.array([str(path) not in unreadable for path in rows.files], bool)]
     labels = label_numbers(rows.labels, opened.class_names)
@@ -72,25 +94,42 @@ def evaluate(
     }
 
 
-def find_images(places: Iterable[str | Path]) -> list[Path]:
-    paths = []
+def _named_as_in_training(rows: Index, model: Model) -> Index:
+    changes = class_changes(rows, model.class_mapping) if model.class_mapping else {}
+    if rows.class_mapping:  # Its description has renamed them already, and twice would undo a swap.
+        changes = {key: name for key, name in changes.items() if not find_name(key[1], model.class_names)}
+    if changes:
+        told = {f"{old} is {new or 'dropped'}" for (_, old), new in changes.items()}
+        log.info("As in training, %s.", abridge(sorted(told), 10))
+    return relabelled(rows, changes)
+
+
+def find_images(places: Iterable[str | Path], image_folder: str | Path | None = None) -> list[Listed]:
+    listed: list[Listed] = []
     for place in (Path(place).expanduser() for place in places):
-        found = [place / name for name in images_under(place)] if place.is_dir() else [place]
-        if not found:
-            raise InputError(f"{place} holds no images.")
-        paths.extend(found)
-    if not any(map(Path.exists, paths)):
-        raise InputError(f"{paths[0]} does not exist." if paths else "No images were given.")
-    return paths
+        if place.is_dir():
+            if not (names := list(images_under(place))):
+                raise InputError(f"{place} holds no images.")
+            listed.extend((None, place / name) for name in names)
+        elif place.is_file() and place.suffix.lower() in MANIFESTS:
+            listed.extend(read_ids(place, Path(image_folder).expanduser() if image_folder else None))
+        else:
+            listed.append((None, place))
+    if not any(path.exists() for _, path in listed):
+        raise InputError(f"{listed[0][1]} does not exist." if listed else "No images were given.")
+    if image_folder and all(name is None for name, _ in listed):
+        raise InputError("--images says where a manifest's images lie, but no CSV or TSV file was given.")
+    return listed
 
 
-def predict_files(model: Model, paths: Sequence[Path]) -> Iterator[Prediction]:
-    for path, outcome in _outcomes(model, paths):
+def predict_files(model: Model, listed: Sequence[Listed]) -> Iterator[Prediction]:
+    outcomes = _outcomes(model, [path for _, path in listed])
+    for (name, _), (path, outcome) in zip(listed, outcomes, strict=True):
         if isinstance(outcome, UnreadableImage):
-            yield Prediction(path, error=str(outcome))
+            yield Prediction(path, error=str(outcome), id=name)
         else:
             by_class = dict(zip(model.class_names, outcome.tolist(), strict=True))
-            yield Prediction(path, model.class_names[outcome.argmax()], float(outcome.max()), by_class)
+            yield Prediction(path, model.class_names[outcome.argmax()], float(outcome.max()), by_class, id=name)
 
 
 def probabilities_of(model: Model, paths: Sequence[Path]) -> tuple[np.ndarray, dict[str, str]]:

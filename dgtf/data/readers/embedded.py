@@ -12,8 +12,8 @@ import pyarrow.parquet
 
 from dgtf import files
 from dgtf.data.index import Index, Row
-from dgtf.data.readers.manifest import find_columns, split_named
-from dgtf.errors import InputError
+from dgtf.data.readers.manifest import NO_HINTS, Hints, find_columns, split_named
+from dgtf.errors import InputError, suggest
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 Record = tuple[bytes, str, str, str, str]  # An encoded image, then the rest of a `Row`.
@@ -35,12 +35,15 @@ def unpack_records(identity: object, records: Callable[[], Iterable[Record]]) ->
     return Index.from_rows(folder, map(Row._make, files.read_json(folder / "rows.json", 1)["rows"]))
 
 
-def read_parquet(tables: list[Path]) -> Index:
+def read_parquet(tables: list[Path], hints: Hints = NO_HINTS) -> Index:
     identity = [files.stamp(table) for table in tables]
-    return unpack_records(identity, lambda: (record for table in tables for record in _parquet_records(table)))
+    return unpack_records(
+        identity if hints == NO_HINTS else (identity, hints),
+        lambda: (record for table in tables for record in _parquet_records(table, hints)),
+    )
 
 
-def _parquet_records(path: Path) -> Iterator[Record]:
+def _parquet_records(path: Path, hints: Hints) -> Iterator[Record]:
     try:
         table = pyarrow.parquet.ParquetFile(path)
     except (pyarrow.ArrowException, OSError) as error:
@@ -51,7 +54,10 @@ def _parquet_records(path: Path) -> Iterator[Record]:
     if not holders:
         raise InputError(f"{path} has no column of image bytes. For images in files, use a CSV manifest.")
     header = ["path" if name == holders[0] else f"({name})" if name == "path" else name for name in schema.names]
-    columns = {role: schema.names[at] for role, at in find_columns(header, path).items()}
+    titles = {role: title for role, title in hints.columns.items() if (role, title) != ("path", holders[0])}
+    columns = {role: schema.names[at] for role, at in find_columns(header, path, hints.required, titles).items()}
+    if columns["path"] not in holders:
+        raise InputError(f"The column '{columns['path']}' of {path} holds no image bytes. {suggest('', holders)}")
     # Hugging Face stores classes as numbers, and their names here.
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
 
@@ -69,7 +75,7 @@ def _parquet_records(path: Path) -> Iterator[Record]:
             image = row[columns["path"]]
             content = image.get("bytes") if isinstance(image, dict) else image
             split = split_named(text(row, "split"), path)
-            yield content or b"", text(row, "label"), text(row, "domain"), split, text(row, "group")
+            yield content or b"", text(row, "label"), hints.domain or text(row, "domain"), split, text(row, "group")
 
 
 def unpack_archive(archive: Path) -> Path:

@@ -1,12 +1,11 @@
 """`<domain>/<class>/<image>`, with or without `train` and `val` above or below the domain."""
 
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dgtf.data.decoding import images_under, is_image, is_stray
 from dgtf.data.index import SPLITS, Index, Row
+from dgtf.data.walking import images_under, is_image, subfolders
 from dgtf.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -25,10 +24,6 @@ def read_folders(root: Path) -> Index:
     if not rows:
         raise InputError(f"{root} holds no images as <domain>/<class>/<image>. For a manifest, name the file itself.")
     return Index.from_rows(root, rows)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    return sorted(Path(entry.path) for entry in os.scandir(folder) if entry.is_dir() and not is_stray(entry.name))
 
 
 def _holds_images(folder: Path) -> bool:

@@ -11,10 +11,10 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from dgtf.data.decoding import SUFFIXES, is_stray
+from dgtf.data.decoding import SUFFIXES
 from dgtf.data.index import SPLITS, Index, Row, fold
-from dgtf.data.readers.folders import subfolders
 from dgtf.data.readers.manifest import read_text
+from dgtf.data.walking import is_stray, subfolders
 from dgtf.errors import InputError
 
 Entry = tuple[tuple[str, ...], str, str]  # A line's folders, file name and number.
