@@ -4,12 +4,20 @@ import io
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin
+
+from dgtf.data.bit_depth import is_deep, to_eight_bits
+from dgtf.data.open_ended import completed
 
 MAX_PIXELS = 80_000_000
 SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif")
+SUFFIXES += (".ppm", ".pgm", ".pbm", ".pnm")
 SUFFIXES += (".heic", ".heif", ".avif", ".dcm")  # Not decoded, but better reported than passed over.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_PLAIN_METADATA_BYTES = 1_000_000  # The served model's libpng has limits of its own.
+
+# Pillow refuses a PNG whose profile or comment is over 1 MB. Its limit on all of them together, 64 MB, is enough.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 class UnreadableImage(Exception):
@@ -35,13 +43,16 @@ def encode(pixels: np.ndarray, image_format: str = "PNG") -> bytes:
 
 def _decode(path: Path) -> tuple[np.ndarray, bool]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that is rotated.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.load()
-            is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-            is_plain = image.format in ("JPEG", "PNG") and image.mode in ("RGB", "L") and is_upright
-            return _to_rgb(image if is_upright else ImageOps.exif_transpose(image)), is_plain
+            loaded = _load(image, path)
+            is_upright = loaded.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            metadata = sum(len(value) for value in image.info.values() if isinstance(value, str | bytes))
+            is_plain = loaded is image and image.format in ("JPEG", "PNG") and image.mode in ("RGB", "L")
+            is_plain = is_plain and is_upright and metadata <= _PLAIN_METADATA_BYTES
+            return _to_rgb(loaded if is_upright else ImageOps.exif_transpose(loaded)), is_plain
     except Image.DecompressionBombError:
         raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
@@ -50,11 +61,21 @@ def _decode(path: Path) -> tuple[np.ndarray, bool]:
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
 
 
+def _load(image: ImageFile.ImageFile, path: Path) -> Image.Image:
+    if is_deep(image):
+        return to_eight_bits(image, path)
+    try:
+        image.load()
+    except OSError:
+        if image.format != "JPEG":
+            raise
+        return completed(path.read_bytes())
+    return image
+
+
 def _to_rgb(image: Image.Image) -> np.ndarray:
     if image.mode == "F":
         raise ValueError("floating-point pixels have no agreed range; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits to 8.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))

@@ -7,7 +7,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
+from dgtf.data.bit_depth import DEPTHS
 from dgtf.data.decoding import encode
+from dgtf.data.open_ended import END_MARKER, FILLERS
 from dgtf.data.resizing import resize_image
 from dgtf.evaluation.inference import never_alone
 from dgtf.networks.classifier import Classifier
@@ -43,17 +45,38 @@ def write_savedmodel(classifier: Classifier, folder: Path) -> None:
 
 
 def _decode(data: tf.Tensor) -> tf.Tensor:
-    def jpeg() -> tf.Tensor:
-        return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")  # As Pillow decodes.
-
-    def png_on_white() -> tf.Tensor:
-        colour, alpha = tf.split(tf.cast(tf.io.decode_png(data, channels=4), tf.float32), [3, 1], axis=-1)
-        return tf.cast(tf.round(255 - (255 - colour) * alpha / 255), tf.uint8)
-
+    """Gives the pixels that `dgtf.data.decoding` does."""
     is_jpeg = tf.io.is_jpeg(data)
     is_known = is_jpeg | tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
     with tf.control_dependencies([tf.debugging.Assert(is_known, ["image_bytes must be JPEG or PNG"])]):
-        return tf.cond(is_jpeg, jpeg, png_on_white)
+        return tf.cond(is_jpeg, lambda: _decode_jpeg(data), lambda: _decode_png(data))
+
+
+def _decode_jpeg(data: tf.Tensor) -> tf.Tensor:
+    def decoded(whole: tf.Tensor) -> tf.Tensor:
+        return tf.io.decode_jpeg(whole, channels=3, dct_method="INTEGER_ACCURATE")  # As Pillow decodes.
+
+    def completed() -> tf.Tensor:
+        body = tf.strings.substr(data, 0, length - tf.cast(tf.strings.substr(data, length - 1, 1) == b"\xff", tf.int32))
+        first, second = (decoded(tf.strings.join([body, filler + END_MARKER])) for filler in FILLERS)
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(first == second), ["a JPEG is cut short"])]):
+            return tf.identity(first)
+
+    length = tf.strings.length(data)
+    return tf.cond(tf.strings.substr(data, length - 2, 2) == END_MARKER, lambda: decoded(data), completed)
+
+
+def _decode_png(data: tf.Tensor) -> tf.Tensor:
+    def deep() -> tf.Tensor:
+        colour, alpha = tf.split(tf.cast(tf.io.decode_png(data, 4, tf.uint16), tf.int32), [3, 1], axis=-1)
+        limits = tf.constant([2**depth for depth in DEPTHS])
+        limit = tf.reduce_min(tf.where(tf.reduce_max(colour) < limits, limits, limits[-1]))
+        return tf.cast(tf.concat([colour // (limit // 256), alpha // 256], axis=-1), tf.uint8)
+
+    is_deep = tf.strings.substr(data, 24, 1) == b"\x10"  # The header's bit depth.
+    pixels = tf.cond(is_deep, deep, lambda: tf.io.decode_png(data, 4))
+    colour, alpha = tf.split(tf.cast(pixels, tf.float32), [3, 1], axis=-1)
+    return tf.cast(tf.round(255 - (255 - colour) * alpha / 255), tf.uint8)  # On white.
 
 
 def _write_warmup(path: Path, size: tuple[int, int]) -> None:
