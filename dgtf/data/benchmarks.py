@@ -22,10 +22,12 @@ class HubFile:
 class Benchmark:
     title: str
     domains: tuple[str, ...]
+    images: tuple[int, ...]  # In each domain, over all splits.
     classes: int
     folders: tuple[str, ...]  # What other tools call its folder.
     where: str
     download: HubFile | None = None
+    damaged: tuple[str, ...] = ()  # Files that a usual copy has, and cannot read.
 
 
 _DASSL = "https://github.com/KaiyangZhou/Dassl.pytorch/blob/master/DATASETS.md"
@@ -33,6 +35,7 @@ BENCHMARKS = {
     "pacs": Benchmark(
         "PACS (Li et al., 2017)",
         ("art_painting", "cartoon", "photo", "sketch"),
+        (2048, 2344, 1670, 3929),
         7,
         ("pacs", "kfold"),
         f"With its official split, it is linked from {_DASSL}",
@@ -42,10 +45,12 @@ BENCHMARKS = {
             "data/train-00000-of-00001.parquet",
             "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5",
         ),
+        damaged=("sketch/dog/n02103406_4068-1.png",),
     ),
     "digits_dg": Benchmark(
         "Digits-DG (Zhou et al., 2020)",
         ("mnist", "mnist_m", "svhn", "syn"),
+        (6000, 6000, 6000, 6000),
         10,
         ("digits_dg",),
         f"It is linked from {_DASSL}",
@@ -53,6 +58,7 @@ BENCHMARKS = {
     "office_home": Benchmark(
         "Office-Home (Venkateswara et al., 2017)",
         ("art", "clipart", "product", "real_world"),
+        (2427, 4365, 4439, 4357),
         65,
         ("office_home_dg", "office_home", "OfficeHomeDataset_10072016"),
         f"It is for non-commercial use only, and is linked from {_DASSL}",
@@ -60,6 +66,7 @@ BENCHMARKS = {
     "mini_domainnet": Benchmark(
         "mini-DomainNet (Zhou et al., 2021)",
         ("clipart", "painting", "real", "sketch"),
+        (18703, 31202, 65609, 24492),
         126,
         ("mini_domainnet", "domainnet", "domain_net"),
         f"DomainNet and the lists in splits_mini are linked from {_DASSL}",
@@ -67,6 +74,7 @@ BENCHMARKS = {
     "camelyon17": Benchmark(
         "Camelyon17 (Bandi et al., 2018; WILDS, Koh et al., 2021)",
         tuple(f"hospital_{number}" for number in range(5)),
+        (59436, 34904, 85054, 129838, 146722),
         2,
         ("camelyon17", "camelyon17_v1.0"),
         "The `wilds` package downloads it: see https://wilds.stanford.edu",

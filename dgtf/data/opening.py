@@ -1,15 +1,16 @@
 """Recognises what `--data` points to, and hands it to its reader."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from dgtf.data.benchmarks import BENCHMARKS, download
-from dgtf.data.index import Index, fold, renamed
+from dgtf.data.conformance import as_benchmark
+from dgtf.data.index import Index, fold
 from dgtf.data.readers.camelyon17 import is_camelyon17, read_camelyon17
+from dgtf.data.readers.description import read_description
 from dgtf.data.readers.embedded import ARCHIVES, read_parquet, unpack_archive
 from dgtf.data.readers.folders import read_folders
 from dgtf.data.readers.lists import find_lists, is_list, read_lists
-from dgtf.data.readers.manifest import read_manifest
+from dgtf.data.readers.manifest import MANIFESTS, NO_HINTS, Hints, read_manifest
 from dgtf.data.walking import is_stray, subfolders
 from dgtf.errors import InputError
 
@@ -17,13 +18,12 @@ from dgtf.errors import InputError
 def open_data(address: str, dataset: str = "own") -> Index:
     """The index of the data at `address`. With no address, `dataset` is made or downloaded."""
     if address.startswith("tfds:"):
-        from dgtf.data.readers.tfds import read_tfds
-
-        return read_tfds(address)
+        return as_benchmark(_read(address, NO_HINTS), dataset)
     path = Path(address).expanduser().resolve() if address else _obtain(dataset)
     if not path.exists():
         raise InputError(f"{path} does not exist. Give --data a folder of <domain>/<class>/<image>, or a manifest.")
-    return _with_benchmark_names(_read_folder(path, dataset) if path.is_dir() else _read_file(path, dataset))
+    is_description = path.is_file() and path.suffix.lower() == ".toml"
+    return as_benchmark(read_description(path, _read) if is_description else _read(path, NO_HINTS, dataset), dataset)
 
 
 def _obtain(dataset: str) -> Path:
@@ -38,29 +38,47 @@ def _obtain(dataset: str) -> Path:
     return download(BENCHMARKS[dataset])
 
 
-def _read_file(file: Path, dataset: str) -> Index:
+def _read(source: Path | str, hints: Hints, dataset: str = "own") -> Index:
+    if isinstance(source, str):
+        from dgtf.data.readers.tfds import read_tfds
+
+        _refuse_columns(source, hints)
+        return read_tfds(source, hints.domain)
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Paths are absolute, or relative to the description's folder.")
+    return _read_folder(source, hints, dataset) if source.is_dir() else _read_file(source, hints, dataset)
+
+
+def _read_file(file: Path, hints: Hints, dataset: str) -> Index:
     name = file.name.lower()
     if name.endswith(ARCHIVES):
         folder = unpack_archive(file)
         inside = subfolders(folder)
-        return _read_folder(inside[0] if len(inside) == 1 and not find_lists(folder) else folder, dataset)
+        return _read_folder(inside[0] if len(inside) == 1 and not find_lists(folder) else folder, hints, dataset)
     if name.endswith(".parquet"):
-        return read_parquet([file])
-    if name.endswith(".txt") and is_list(file):
+        return read_parquet([file], hints)
+    if name.endswith(".txt") and not (hints.columns or hints.images) and is_list(file):
         return read_lists(file.parent, [file])
-    if name.endswith((".csv", ".tsv", ".txt")):
-        return read_manifest(file)
-    raise InputError(f"dgtf cannot read {file}. It takes a folder, CSV, TSV, Parquet, a list, or a zip or tar archive.")
+    if name.endswith(MANIFESTS):
+        return read_manifest(file, hints)
+    if name.endswith(".toml"):
+        raise InputError(f"{file} is a description too. Copy its sources into this one.")
+    raise InputError(
+        f"dgtf cannot read {file}. It takes a folder, CSV, TSV, Parquet, a list, a zip or tar archive, "
+        "or a description in TOML."
+    )
 
 
-def _read_folder(folder: Path, dataset: str) -> Index:
+def _read_folder(folder: Path, hints: Hints, dataset: str) -> Index:
     if is_camelyon17(folder):
+        _refuse_columns(folder, hints)
         return read_camelyon17(folder)
     if lists := find_lists(folder):
+        _refuse_columns(folder, hints)
         return read_lists(folder, lists)
     for place in (folder, folder / "data"):
         if tables := sorted(table for table in place.glob("*.parquet") if not is_stray(table.name)):
-            return read_parquet(tables)
+            return read_parquet(tables, hints)
     # The benchmark may lie one level down: in another tool's data folder, or in its archive's wrapper.
     children = {fold(child.name): child for child in subfolders(folder)}
     wrappers = list(BENCHMARKS[dataset].folders) if dataset in BENCHMARKS else []
@@ -68,17 +86,13 @@ def _read_folder(folder: Path, dataset: str) -> Index:
         wrappers += ["images", *(name for benchmark in BENCHMARKS.values() for name in benchmark.folders)]
     for name in wrappers:
         if fold(name) in children:
-            return _read_folder(children[fold(name)], dataset)
+            return _read_folder(children[fold(name)], hints, dataset)
     if dataset == "mini_domainnet":
         raise InputError(f"{folder} has no splits_mini, which defines mini-DomainNet. {BENCHMARKS[dataset].where}")
-    return read_folders(folder)
+    _refuse_columns(folder, hints)
+    return read_folders(folder, hints.domain)
 
 
-def _with_benchmark_names(index: Index) -> Index:
-    """Copies of a benchmark spell its domains differently. Results should not."""
-    for benchmark in BENCHMARKS.values():
-        official = {fold(domain): domain for domain in benchmark.domains}
-        if set(map(fold, index.domain_names)) == set(official):
-            names = {domain: official[fold(domain)] for domain in index.domain_names}
-            return replace(index, domains=renamed(index.domains, names))
-    return index
+def _refuse_columns(source: Path | str, hints: Hints) -> None:
+    if hints.columns or hints.images:
+        raise InputError(f"{source} is no manifest, so it takes no `columns` or `images`. Give `path` the CSV file.")

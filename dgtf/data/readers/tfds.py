@@ -11,11 +11,16 @@ from dgtf.data.tfds_builders import tfds
 from dgtf.errors import InputError, suggest
 
 
-def read_tfds(address: str) -> Index:
+def read_tfds(address: str, domain: str = "") -> Index:
+    """With `domain`, a lone set needs no feature for it."""
     names, _, feature = address.removeprefix("tfds:").partition("#")
     builders = {name.strip(): _prepared(name.strip()) for name in names.split(",")}
-    feature = feature or ("domain" if len(builders) == 1 else "")
-    identity = address, [files.stamp(Path(builder.data_dir) / "dataset_info.json") for builder in builders.values()]
+    feature = feature or ("domain" if len(builders) == 1 and not domain else "")
+    identity = (
+        address,
+        feature,
+        [files.stamp(Path(builder.data_dir) / "dataset_info.json") for builder in builders.values()],
+    )
     return unpack_records(
         identity, lambda: (record for name, builder in builders.items() for record in _records(name, builder, feature))
     )
