@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from dgtf import files, progress
-from dgtf.data.decoding import UnreadableImage
+from dgtf.data.decoding import DECODER_VERSION, UnreadableImage
 from dgtf.data.index import Index
 from dgtf.data.resizing import load_image
 
@@ -71,7 +71,7 @@ class DecodedImages:
         return images
 
     def _add_shard(self, folder: Path, rows: np.ndarray, paths: list[Path], pool: ThreadPoolExecutor) -> None:
-        identity = repr((_FORMAT, self.size, self.resize, [files.stamp(path) for path in paths]))
+        identity = repr((_FORMAT, DECODER_VERSION, self.size, self.resize, [files.stamp(path) for path in paths]))
         shard = folder / hashlib.sha256(identity.encode()).hexdigest()[:32]
         try:
             outcomes = self._outcomes(shard, len(rows))

@@ -9,6 +9,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin
 from dgtf.data.bit_depth import is_deep, to_eight_bits
 from dgtf.data.open_ended import completed
 
+DECODER_VERSION = 2  # Raise it when a file would decode differently, so that the cache forgets its old pixels.
 MAX_PIXELS = 80_000_000
 SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif")
 SUFFIXES += (".ppm", ".pgm", ".pbm", ".pnm")

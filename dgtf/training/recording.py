@@ -110,6 +110,8 @@ class Recorder:
             "replicas": trainer.replicas,
             "images_per_second": images / journal.timed_seconds if images else None,
             "classes": trainer.classes,
+            "class_mapping": trainer.train.index.class_mapping,
+            "data_notes": list(trainer.train.index.notes),
             "sources": trainer.train.index.domain_names,
             "target": target,
             "target_seen_in_tuning": bool(target and fold(target) in map(fold, recipe.tune.seen_domains)),
