@@ -5,7 +5,11 @@ from .augment.appearance import NegateChannels as NegateChannels
 from .augment.appearance import RandomConvolution as RandomConvolution
 from .augment.geometry import RandomCrop as RandomCrop
 from .augment.geometry import RandomFlip as RandomFlip
-from .data.tfds_builders import register_tfds as register_tfds
+from .commands import check_data as check_data
+from .commands import register_tfds as register_tfds
+from .commands import sweep as sweep
+from .commands import train as train
+from .commands import tune as tune
 from .deploy.exporting import Export as Export
 from .deploy.exporting import export as export
 from .deploy.prediction import Prediction as Prediction
@@ -34,6 +38,5 @@ from .stepping.batch import Batch as Batch
 from .stepping.implicit import hypergradient as hypergradient
 from .stepping.method import Losses as Losses
 from .stepping.method import Method as Method
-from .training.run import train as train
 
 __version__: str

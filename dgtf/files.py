@@ -11,9 +11,12 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dgtf.errors import InputError
+from dgtf.errors import InputError, abridge
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 PARTIAL = ".partial-"
 
@@ -90,15 +93,30 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(content, indent=indent, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path, newest_format: int) -> dict[str, Any]:
-    """One of dgtf's own records, which all carry a format number."""
+def read_json(path: Path, newest_format: int, shape: "type[BaseModel] | None" = None) -> dict[str, Any]:
+    """One of dgtf's own records, which all carry a format number. It must have the fields of `shape`."""
     try:
         content = json.loads(path.read_bytes())
         found = int(content["format"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is missing or damaged: {error}") from None
+    except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        raise _damaged(path, "it has no 'format'" if isinstance(error, KeyError) else error) from None
     check_format(path, found, newest_format)
+    return check_shape(path, content, shape) if shape else content
+
+
+def check_shape(path: Path, content: dict[str, Any], shape: "type[BaseModel]") -> dict[str, Any]:
+    from pydantic import ValidationError
+
+    try:
+        shape.model_validate(content)
+    except ValidationError as error:
+        fields = [".".join(map(str, each["loc"])) for each in error.errors()]
+        raise _damaged(path, f"it lacks a proper {abridge(fields)}") from None
     return content
+
+
+def _damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path} is missing or damaged: {cause}. Restore it from a copy, or make its folder again.")
 
 
 def check_format(source: object, found: int, newest: int) -> None:

@@ -18,5 +18,9 @@ def _silent(title: str, total: int, done: int) -> Iterator[Advance]:
 display: ContextVar[Callable[[str, int, int], AbstractContextManager[Advance]]] = ContextVar("display", default=_silent)
 
 
+def is_shown() -> bool:
+    return display.get() is not _silent
+
+
 def task(title: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:
     return display.get()(title, total, done)

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dgtf import files
+from dgtf import files, records
 from dgtf.errors import InputError
 from dgtf.recipe.loading import read_table
 
@@ -69,16 +69,20 @@ class Run:
 
     @cached_property
     def result(self) -> dict[str, Any]:
-        return files.read_json(self.result_file, FORMAT)
+        return files.read_json(self.result_file, FORMAT, records.Result)
 
     @cached_property
     def recipe(self) -> dict[str, Any]:
         """As plain values, since its method may be one that is not imported."""
-        return read_table(self.recipe_file)
+        return files.check_shape(self.recipe_file, read_table(self.recipe_file), records.StoredRecipe)
 
     @property
     def history(self) -> list[dict[str, float]]:
-        return files.read_json(self.history_file, FORMAT)["records"]
+        return files.read_json(self.history_file, FORMAT, records.History)["records"]
+
+    @property
+    def split(self) -> dict[str, Any]:
+        return files.read_json(self.split_file, FORMAT, records.Split)
 
     def load_classifier(self) -> "Classifier":
         return load_classifier(self.classifier_file)
@@ -91,7 +95,7 @@ class Run:
         """The rows of "train", "validation" or "target", under `root` if the data has moved."""
         from dgtf.data.index import Index, Row
 
-        split = files.read_json(self.split_file, FORMAT)
+        split = self.split
         return Index.from_rows(root or Path(split["root"]), (Row(*row[:3]) for row in split.get(role, [])))
 
 

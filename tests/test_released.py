@@ -9,9 +9,9 @@ import pytest
 
 import dgtf
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import select_sources
 from dgtf.recipe.loading import load_recipe
 from dgtf.runs import Run
+from dgtf.training.plan import make_plan
 from dgtf.training.trainer import Trainer
 from tests.helpers import command, flat
 from tests.released.interface import METHODS, interface
@@ -97,7 +97,7 @@ def test_a_released_sweep_and_search_go_on_without_training_again(released, monk
 
 def test_a_released_runs_models_and_checkpoint_answer_as_they_did(domains):
     recipe = load_recipe(RUN.recipe_file)
-    trainer = Trainer(recipe, select_sources(open_data(str(domains)), recipe.data))
+    trainer = Trainer(make_plan(recipe, open_data(str(domains))))
     trainer.restore(RUN.checkpoints)
     assert trainer.step == RUN.result["steps"] == RUN.history[-1]["step"] == 2
     with np.load(RUN.path / "outputs.npz") as then:

@@ -24,24 +24,24 @@ def check(path: str, out: Path) -> None:
     """
     if path.startswith("tfds:"):
         start_tensorflow()
-    from dgtf import files
-    from dgtf.data.check import check_data
-    from dgtf.data.opening import open_data
-    from dgtf.recipe.loading import locate
+    from dgtf import commands, files
 
-    index = open_data(locate(path))
-    report = check_data(index)
-    rows = [[name, *counts, sum(counts)] for name, counts in zip(report.classes, report.counts.tolist(), strict=True)]
-    terminal.table(["Class", *index.domain_names, "All"], [*rows, ["All", *report.counts.sum(axis=0), len(index)]])
-    for finding in report.findings:
-        terminal.say(f"{'Error' if finding.stops_training else 'Warning'}: {finding.summary}")
-        for detail in finding.details:
+    report = commands.check_data(path)
+    domains = report["counts"].values()
+    rows = {name: [counts[name] for counts in domains] for name in next(iter(domains))}
+    totals = ("All", [sum(counts.values()) for counts in domains])
+    terminal.table(
+        ["Class", *report["counts"], "All"], ([name, *row, sum(row)] for name, row in [*rows.items(), totals])
+    )
+    for finding in report["findings"]:
+        terminal.say(f"{'Error' if finding['stops_training'] else 'Warning'}: {finding['summary']}")
+        for detail in finding["details"]:
             terminal.say(f"  {detail}")
-    if not report.findings:
+    if not report["findings"]:
         terminal.say("No findings.")
-    if report.sheet:
+    if report["sheet"]:
         with files.atomic(out) as partial:
-            report.sheet.save(partial, "PNG")
+            report["sheet"].save(partial, "PNG")
         terminal.say(f"The contact sheet is {out}.")
-    if any(finding.stops_training for finding in report.findings):
+    if any(finding["stops_training"] for finding in report["findings"]):
         sys.exit(terminal.FAILED)

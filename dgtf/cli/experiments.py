@@ -1,9 +1,8 @@
 """`dgtf sweep`, `dgtf tune` and `dgtf report`."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +10,6 @@ from dgtf.cli import options, terminal
 from dgtf.errors import InputError, RunError
 from dgtf.quiet import start_tensorflow
 from dgtf.text import percent
-
-if TYPE_CHECKING:
-    from dgtf.recipe.schema import Recipe
 
 _out = click.option("--out", metavar="DIR", type=Path, required=True, help="Give it again to go on.")
 
@@ -30,56 +26,25 @@ _out = click.option("--out", metavar="DIR", type=Path, required=True, help="Give
 @click.option("--baseline", metavar="NAME", help="What differences are from. By default, the first ERM recipe.")
 @_out
 @options.imports
-def sweep(
-    first: tuple[str, ...],
-    others: tuple[str, ...],
-    targets: tuple[str, ...],
-    seeds: str,
-    overrides: dict[str, Any],
-    variants: str | None,
-    baseline: str | None,
-    out: Path,
-    **flags: Any,
-) -> None:
+def sweep(first: tuple[str, ...], others: tuple[str, ...], seeds: str, out: Path, **flags: Any) -> None:
     """Compare recipes, with each domain held out in turn and several seeds."""
-    from dgtf.experiments.sweep import vary
-    from dgtf.training.request import requested_recipe
+    from dgtf import commands
 
     if not re.fullmatch(r"\d{1,9}( *, *\d{1,9})*", seeds.strip()):
         raise InputError(f"--seeds takes whole numbers between commas, as in 0,1,2; got '{seeds}'.")
-    recipes = [requested_recipe(name, overrides, **flags) for name in (*first, *others)]
-    if variants:
-        recipes = [varied for recipe in recipes for varied in vary(recipe, variants)]
-    chosen = [target for target in targets if target != "all"]
-    run_sweep(out, recipes, [int(seed) for seed in seeds.split(",")], chosen, baseline)
+    numbers = map(int, seeds.split(","))
+    show_sweep(commands.sweep([*first, *others], out=out, seeds=numbers, imports=options.imported(), **flags), out)
 
 
-def run_sweep(
-    out: Path,
-    recipes: Sequence["Recipe"],
-    seeds: Sequence[int],
-    targets: Sequence[str] = (),
-    baseline: str | None = None,
-) -> None:
-    from dgtf.experiments.summary import Summary
-    from dgtf.experiments.sweep import Sweep, plan_sweep, run_cells
-    from dgtf.training.request import final_command
-
-    planned, cells = plan_sweep(out, recipes, seeds, targets, baseline)
-    try:
-        failed = run_cells(planned, cells, options.imported())
-    finally:
-        summary = Summary(Sweep.open(out))
-        summary.write()
-    header, *rows = summary.table()
+def show_sweep(outcome: dict[str, Any], out: Path) -> None:
+    header, *rows = outcome["table"]
     terminal.table(header, rows)
-    answer, winner = summary.verdict()
-    terminal.say("\n".join([*summary.notes(), "", answer]))
-    if winner:
-        terminal.say(f"To train {winner} on all domains: {final_command(planned.recipe_file(winner))}")
+    terminal.say("\n".join([*outcome["notes"], "", outcome["answer"]]))
+    if outcome["recommended"]:
+        terminal.say(f"To train {outcome['recommended']} on all domains: {outcome['command']}")
     terminal.say(f"The results are in {out}, and `dgtf report` makes a page of them.")
-    if failed:
-        raise RunError(f"These runs failed, and the same command retries them: {'; '.join(map(str, failed))}.")
+    if outcome["failed"]:
+        raise RunError(f"These runs failed, and the same command retries them: {'; '.join(outcome['failed'])}.")
 
 
 @click.command()
@@ -93,16 +58,15 @@ def run_sweep(
 @options.imports
 def tune(recipe: str, trials: int, overrides: dict[str, Any], out: Path, **flags: Any) -> None:
     """Search for better settings with KerasTuner, and write them as DIR/best.toml."""
+    from dgtf import commands
     from dgtf.training.request import requested_recipe
 
     requested = requested_recipe(recipe, overrides, **flags)
     start_tensorflow()
-    from dgtf.experiments.tuning import tune
-
-    if outcome := tune(requested, out, trials, options.imported()):
-        terminal.table(["Key", "Best value"], outcome.values.items())
+    if best := commands.tune(requested, out=out, trials=trials, imports=options.imported()):
+        terminal.table(["Key", "Best value"], best["values"].items())
         terminal.say(
-            f"The best of {outcome.trials} trials scored {percent(outcome.score)}. Its recipe is {out / 'best.toml'}."
+            f"The best of {best['trials']} trials scored {percent(best['score'])}. Its recipe is {best['recipe']}."
         )
 
 

@@ -50,6 +50,7 @@ def reporting() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every class's name.
     logger, handler = logging.getLogger("dgtf"), _Messages()
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -75,6 +76,7 @@ def reporting() -> Iterator[None]:
         sys.exit(BAD_INPUT if is_bad_path else FAILED)
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
         logger.propagate = True
         if token:
             progress.display.reset(token)
@@ -87,7 +89,10 @@ def _printable(text: str) -> str:
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+        say(
+            {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "") + record.getMessage(),
+            err=True,
+        )
 
 
 class _Bars:

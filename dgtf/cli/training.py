@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dgtf.cli import options, terminal
-from dgtf.cli.experiments import run_sweep
+from dgtf.cli.experiments import show_sweep
 from dgtf.quiet import start_tensorflow
 from dgtf.text import percent
 
@@ -14,7 +14,9 @@ from dgtf.text import percent
 @click.command()
 @options.recipe
 @options.data
-@click.option("--target", metavar="DOMAIN|all|none", help="The domain to hold out: one, each in turn, or none.")
+@click.option(
+    "--target", metavar="DOMAIN|all|none", help="What to hold out: a domain, several as A,B, each in turn, or none."
+)
 @click.option("--seed", type=int)
 @options.steps
 @click.option("--out", metavar="RUN", type=Path, help="The run folder.  [default: runs/RECIPE_TARGET_seedN]")
@@ -23,20 +25,20 @@ from dgtf.text import percent
 @options.imports
 def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool, **flags: Any) -> None:
     """Train a recipe, test it on the held-out domain, and export it."""
+    from dgtf import commands
+    from dgtf.recipe.schema import EVERY_TARGET
     from dgtf.training.request import default_folder, requested_recipe
 
     requested = requested_recipe(recipe, overrides, **flags)
     out = out or default_folder(requested)
-    if requested.data.target == "all":
-        run_sweep(out, [requested], [requested.train.seed])
+    if requested.data.target == EVERY_TARGET:
+        show_sweep(commands.sweep(requested, out=out, seeds=[requested.train.seed], imports=options.imported()), out)
         return
     from dgtf.settings.cluster import worker_count
 
     place = f"{out} on the chief" if worker_count() > 1 else out
     start_tensorflow()
-    from dgtf.training.run import train
-
-    result = train(requested, out=out, resume=resume)
+    result = commands.train(requested, out=out, resume=resume)
     show_scores(result["domains"])
     tested = f", target {result['target']} {percent(result['target_accuracy'])}" if result["target"] else ""
     terminal.say(f"Accuracy: validation {percent(result['val_accuracy'])}{tested}.")

@@ -46,20 +46,50 @@ class Examples:
 class BatchOrder:
     """The rows of each step's batch, as a function of the seed and the step.
 
-    Each domain is its own endless series of shuffled passes. Domains take turns within a batch,
-    so any slice of whole turns, such as a replica's, is balanced too.
+    Each domain is its own endless series of shuffled passes. A batch has `lanes` of equal width, which take turns
+    within it, so any slice of whole turns, such as a replica's, is balanced too.
+
+    By default each domain has a lane. With fewer lanes, the domains are dealt out among them, and each step draws
+    one domain from each lane. A domain never changes lane, so a method that holds a lane out holds its domains out.
+    With `number_lanes`, a batch's domain numbers are its lanes', and so each number is in every batch.
     """
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int, balance_classes: bool) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        batch_size: int,
+        seed: int,
+        balance_classes: bool,
+        *,
+        lanes: int = 0,
+        number_lanes: bool = False,
+    ) -> None:
         self.members = [np.flatnonzero(examples.index.domains == name) for name in examples.index.domain_names]
         self.labels, self.seed, self.balance_classes = examples.labels, seed, balance_classes
-        self.per_domain = batch_size // len(self.members)
+        count, self.number_lanes = lanes or len(self.members), number_lanes
+        dealt = np.random.default_rng(seed).permutation(len(self.members)).tolist()
+        self.lanes = sorted(dealt[lane::count] for lane in range(count))
+        self.per_domain = batch_size // count
         self._pass = lru_cache(maxsize=4 * len(self.members))(self._shuffle)
 
     def rows(self, step: int) -> np.ndarray:
-        positions = range(step * self.per_domain, (step + 1) * self.per_domain)
-        sizes = list(enumerate(map(len, self.members)))
-        return np.array([self._pass(domain, at // size)[at % size] for at in positions for domain, size in sizes])
+        by_lane = []
+        for domain, visits in self._drawn(step):
+            size, positions = len(self.members[domain]), range(visits * self.per_domain, (visits + 1) * self.per_domain)
+            by_lane.append([self._pass(domain, at // size)[at % size] for at in positions])
+        return np.array(by_lane).T.ravel()
+
+    def domains(self, step: int) -> np.ndarray:
+        numbers = range(len(self.lanes)) if self.number_lanes else [domain for domain, _ in self._drawn(step)]
+        return np.tile(np.array(numbers, np.int32), self.per_domain)
+
+    def _drawn(self, step: int) -> Iterator[tuple[int, int]]:
+        """Each lane's domain, and how often it was drawn before. A lane goes through its domains in shuffled rounds."""
+        for number, lane in enumerate(self.lanes):
+            rounds, place = divmod(step, len(lane))
+            if len(lane) > 1:
+                place = np.random.default_rng([self.seed, number, rounds, 1]).permutation(len(lane))[place]
+            yield lane[place], rounds
 
     def _shuffle(self, domain: int, number: int) -> np.ndarray:
         random, rows = np.random.default_rng([self.seed, domain, number]), self.members[domain]
@@ -75,17 +105,17 @@ def training_batches(
     examples: Examples, order: BatchOrder, steps: range, replica: int = 0, replicas: int = 1
 ) -> tf.data.Dataset:
     """One replica's share of the batches of `steps`. Images stay uint8 until they reach the device."""
-    size = order.per_domain * len(order.members) // replicas
-    domains = tf.range(size) % len(order.members)
+    size = order.per_domain * len(order.lanes) // replicas
+    share = slice(replica * size, (replica + 1) * size)
 
-    def read(step: np.int64) -> tuple[np.ndarray, np.ndarray]:
-        rows = order.rows(int(step))[replica * size : (replica + 1) * size]
-        return examples.images.read(rows), examples.labels[rows]
+    def read(step: np.int64) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows = order.rows(int(step))[share]
+        return examples.images.read(rows), examples.labels[rows], order.domains(int(step))[share]
 
     def batch(step: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        images, labels = tf.numpy_function(read, [step], [examples.images.dtype, tf.int32])
+        images, labels, domains = tf.numpy_function(read, [step], [examples.images.dtype, tf.int32, tf.int32])
         images = tf.ensure_shape(images, [size, *examples.images.shape])
-        return {"images": images, "domains": domains}, tf.ensure_shape(labels, [size])
+        return {"images": images, "domains": tf.ensure_shape(domains, [size])}, tf.ensure_shape(labels, [size])
 
     # A parallel map reads ahead too. `prefetch` would warn of starvation at every compilation and validation.
     options = tf.data.Options()

@@ -1,5 +1,6 @@
 """Leave one domain out: which rows train, which validate, and which stay sealed until the end."""
 
+import csv
 import hashlib
 import logging
 from collections import defaultdict
@@ -35,24 +36,29 @@ def possible_targets(index: Index, settings: DataSettings) -> list[str]:
     return [domain for domain in index.domain_names if domain not in reserved]
 
 
-def find_target(index: Index, settings: DataSettings) -> str | None:
+def find_targets(index: Index, settings: DataSettings) -> list[str]:
     if settings.target.lower() == NO_TARGET:
-        return None
-    target = index.find_domain(settings.target, "target")
-    if target not in possible_targets(index, settings):
-        raise InputError(f"The target '{target}' is also data.validation_domain, or in data.exclude. Choose another.")
-    return target
+        return []
+    is_one = "," not in settings.target or fold(settings.target) in map(fold, index.domain_names)
+    names = (
+        [settings.target] if is_one else next(csv.reader([" ".join(settings.target.split())], skipinitialspace=True))
+    )
+    targets = sorted({index.find_domain(name, "target") for name in names})
+    if taken := sorted(set(targets) - set(possible_targets(index, settings))):
+        raise InputError(f"The target '{taken[0]}' is also data.validation_domain, or in data.exclude. Choose another.")
+    return targets
 
 
-def test_rows(index: Index, domain: str) -> Index:
-    """A target's test split where it has one, and otherwise all of it."""
-    rows = index[index.domains == domain]
-    return rows[rows.splits == "test"] if "test" in rows.splits else rows
+def test_rows(index: Index, *domains: str) -> Index:
+    """Each target's test split where it has one, and otherwise all of it."""
+    rows = index[np.isin(index.domains, domains)]
+    is_test = rows.splits == "test"
+    return rows[is_test | ~np.isin(rows.domains, sorted(set(rows.domains[is_test])))]
 
 
 def select_sources(index: Index, settings: DataSettings) -> Sources:
-    target = find_target(index, settings)
-    names = [domain for domain in possible_targets(index, settings) if domain != target]
+    targets = find_targets(index, settings)
+    names = [domain for domain in possible_targets(index, settings) if domain not in targets]
     if not names:
         raise InputError(
             f"No source domain is left to train on: the data has only {abridge(index.domain_names)}. "

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,14 +10,8 @@ from dgtf.data.benchmarks import BENCHMARKS
 from dgtf.data.decoding import UnreadableImage, servable_bytes
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
+from dgtf.data.tfds_library import tfds
 from dgtf.errors import InputError
-
-os.environ.setdefault("NO_GCE_CHECK", "true")  # TFDS would ask Google Cloud's metadata server who we are.
-try:
-    import tensorflow_datasets as tfds
-except ImportError:
-    raise InputError("This needs TensorFlow Datasets: in dgtf's folder, run pip install '.[tfds]'.") from None
-
 
 log = logging.getLogger(__name__)
 

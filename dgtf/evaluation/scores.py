@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from dgtf.errors import abridge
 
 log = logging.getLogger(__name__)
 
+MEASURES = ("accuracy", "balanced_accuracy", "calibration_error")
 _BINS = 15
 _TEMPERATURES = (0.25, 10.0)  # Bounded: a validation set with no mistakes would ask for zero.
 
@@ -38,6 +39,12 @@ def score_by_domain(
     return {
         name: score(labels[domains == name], probabilities[domains == name], classes) for name in sorted(set(domains))
     }
+
+
+def mean_scores(domains: Iterable[dict[str, Any]]) -> dict[str, float | None]:
+    """Each measure's mean over the domains that have it."""
+    scored = [scores for scores in domains if scores["images"]]
+    return {name: float(np.mean([scores[name] for scores in scored])) if scored else None for name in MEASURES}
 
 
 def report_unknown_classes(labels: np.ndarray, names: np.ndarray) -> dict[str, int]:

@@ -1,21 +1,26 @@
 """Each run of a study is its own process: it gives back all its memory, and its crash is its own."""
 
+import logging
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
-from dgtf import files
+from dgtf import files, progress
 from dgtf.errors import InputError
+from dgtf.methods.catalogue import METHODS
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 from dgtf.training.request import keep_precision, recipe_changes
 
-_INTERRUPTED = 130
+log = logging.getLogger(__name__)
+
+BAD_INPUT, _INTERRUPTED = 2, 130
 
 
 def launch(recipe_file: Path, out: Path, flags: Sequence[str], imports: Sequence[str]) -> int:
@@ -24,18 +29,65 @@ def launch(recipe_file: Path, out: Path, flags: Sequence[str], imports: Sequence
     alone = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}  # A study shares whole runs.
     # -P: a `dgtf` folder in the working directory must not stand in for the installed package.
     command = [sys.executable, "-P", "-m", "dgtf", "train", *options]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=alone)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    said = None if progress.is_shown() else subprocess.PIPE  # On a terminal, the child draws its own progress.
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=said, env=alone, text=True, errors="replace")
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
     try:
+        if child.stderr:
+            _relay(child.stderr)
         if (status := child.wait()) == _INTERRUPTED:
             raise KeyboardInterrupt
     except KeyboardInterrupt:
         child.terminate()
-        child.wait()
+        child.communicate()
         raise KeyboardInterrupt("Stopped. Run the same command again to go on.") from None
     finally:
-        signal.signal(signal.SIGTERM, before)
+        if is_main:
+            signal.signal(signal.SIGTERM, before)
+        if child.stderr:
+            child.stderr.close()
+    if status == -9:
+        log.warning("The run was killed. If memory ran out, lower train.batch_size or data.image_size.")
     return status
+
+
+def _relay(lines: Iterable[str]) -> None:
+    """A child's messages become this process's logs, at the level that they had."""
+    lines = iter(lines)
+    for line in lines:
+        if line.startswith(("Error: ", "Traceback ")):
+            log.error("%s", "".join([line.removeprefix("Error: "), *lines]).rstrip())
+        else:
+            level = logging.WARNING if line.startswith("Warning: ") else logging.INFO
+            log.log(level, "%s", line.removeprefix("Warning: ").rstrip())
+
+
+def needed_imports(recipes: Iterable[Recipe]) -> list[str]:
+    """The user's modules that registered these recipes' methods and backbones, as `--import` takes them."""
+    # Whoever registered a backbone has imported that table. Nobody else should wait for TensorFlow.
+    backbones = getattr(sys.modules.get("dgtf.networks.backbones"), "BACKBONES", {})
+    homes = {}
+    for recipe in recipes:
+        methods = [each.name for each in (recipe.method, getattr(recipe.method, "base", None)) if each]
+        makers = {
+            **{name: METHODS.data[name] for name in methods},
+            recipe.model.backbone: backbones.get(recipe.model.backbone),
+        }
+        homes.update({maker.__module__: name for name, maker in makers.items() if maker})
+    if "__main__" in homes:
+        raise InputError(
+            f"Each run of a study is its own process, which cannot see '{homes['__main__']}' in your script or "
+            "notebook. Register it in a module, and import that."
+        )
+    own = [name for name in homes if not name.startswith("dgtf.")]
+    return [name if "." in name else _file_or_name(name) for name in own]
+
+
+def _file_or_name(module: str) -> str:
+    """A lone file may have been found through a script's folder, which a child does not search."""
+    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return str(path) if path.name == f"{module}.py" else module
 
 
 def pin_recipe(path: Path, recipe: Recipe, *, has_results: bool) -> None:

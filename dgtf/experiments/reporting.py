@@ -83,7 +83,7 @@ def _run_page(run: Run, data: str | Path | None) -> dict[str, Any]:
 
 
 def _sweep_page(summary: Summary, data: str | Path | None) -> dict[str, Any]:
-    sweep, (answer, winner) = summary.sweep, summary.verdict()
+    sweep, outcome = summary.sweep, summary.outcome()
     parts = {}
     if summary.results:
         # Pictures come from the first target and seed that finished, so none was picked for its looks.
@@ -98,18 +98,11 @@ def _sweep_page(summary: Summary, data: str | Path | None) -> dict[str, Any]:
                 "FGSM attack": (inspect.getdoc(Figures.fgsm) or "", partial(fgsm_chart, figures)),
             }
         )
-        for name in sorted(figures, key=lambda name: name != winner):
+        for name in sorted(figures, key=lambda name: name != outcome["recommended"]):
             drawings = _run_drawings(figures[name])
             del drawings["FGSM attack"]
             parts[f"{name}: {where}"] = _draw(drawings)
-    return {
-        "title": sweep.path.resolve().name,
-        "answer": answer,
-        "command": winner and final_command(sweep.recipe_file(winner)),
-        "table": summary.table(),
-        "notes": summary.notes(),
-        "parts": parts,
-    }
+    return {**outcome, "title": sweep.path.resolve().name, "parts": parts}
 
 
 def _validation_curve(run: Run) -> tuple[list[float], list[float]]:

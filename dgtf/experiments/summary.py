@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from dgtf import files
 from dgtf.experiments.sweep import Cell, Sweep
 from dgtf.text import latex_table, markdown_table
+from dgtf.training.request import final_command
 
 _COLUMNS = (
     "method", "steps", "batch_size", "val_accuracy", "val_balanced_accuracy", "target_accuracy",
@@ -126,6 +127,18 @@ class Summary:
         if all(each.interval and each.interval[1] < 0 for each in gains.values()):
             return f"Use {self.baseline}: its nearest rival, {best}, is {amount}.", self.baseline
         return f"No clear difference: {best} is {amount}. Keep {self.baseline}, or run more seeds.", self.baseline
+
+    def outcome(self) -> dict[str, Any]:
+        """What `dgtf.sweep` returns, and the report's opening shows."""
+        answer, winner = self.verdict()
+        return {
+            "table": self.table(),
+            "notes": self.notes(),
+            "answer": answer,
+            "recommended": winner,
+            "command": winner and final_command(self.sweep.recipe_file(winner)),
+            "runs": [{**result, "folder": self.sweep.run_of(cell).path} for cell, result in self.results.items()],
+        }
 
     def write(self) -> None:
         """`results.csv` with a row for each run, and the table as CSV, Markdown and LaTeX."""

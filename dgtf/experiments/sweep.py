@@ -7,14 +7,16 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dgtf import files
+from dgtf import files, records
+from dgtf.data.index import Index
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import find_target, possible_targets
+from dgtf.data.protocol import find_targets, possible_targets
 from dgtf.errors import InputError, suggest
 from dgtf.experiments.launching import launch, pin_recipe
 from dgtf.recipe.loading import find_recipe, flatten, load_recipe, read_table
-from dgtf.recipe.schema import Recipe
+from dgtf.recipe.schema import Recipe, target_text
 from dgtf.runs import Run
+from dgtf.training.plan import make_plan
 from dgtf.training.request import folder_name, has_progress
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ class Sweep:
 
     @classmethod
     def open(cls, path: Path) -> "Sweep":
-        plan = files.read_json(path / "sweep.json", FORMAT)
+        plan = files.read_json(path / "sweep.json", FORMAT, records.SweepPlan)
         return cls(path, plan["baseline"], [Cell(**cell) for cell in plan["cells"]])
 
     def run_of(self, cell: Cell) -> Run:
@@ -69,17 +71,27 @@ def plan_sweep(
 ) -> tuple[Sweep, list[Cell]]:
     """Adds cells to the sweep in `out`, new or not. Gives the whole sweep, and the cells that were asked for."""
     names = [recipe.name for recipe in recipes]
+    if not names or not seeds or not all(isinstance(seed, int) and 0 <= seed < 2**31 for seed in seeds):
+        raise InputError("A sweep needs at least one recipe, and seeds that are whole numbers from 0.")
     if len({folder_name(name).casefold() for name in names}) < len(names):
         raise InputError(f"Two of the recipes have the same name: {', '.join(names)}. Rename a file, or its `name`.")
     if not (out / "sweep.json").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
         raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
-    by_recipe = {recipe.name: _targets(recipe, targets) for recipe in recipes}
+    places = dict.fromkeys((recipe.data.path, recipe.data.dataset) for recipe in recipes)
+    opened = {place: open_data(*place) for place in places}
+    indexes = {recipe.name: opened[recipe.data.path, recipe.data.dataset] for recipe in recipes}
+    by_recipe = {recipe.name: _targets(recipe, indexes[recipe.name], targets) for recipe in recipes}
     asked = [  # Seeds outermost: a sweep that is cut short still has whole rows.
         Cell(name, target, seed, f"{folder_name(name)}/{folder_name(target)}/seed{seed}")
         for seed in dict.fromkeys(seeds)
         for name in names
         for target in by_recipe[name]
     ]
+    fresh = {(cell.recipe, cell.target) for cell in asked if not has_progress(Run(out / cell.folder))}
+    for recipe in recipes:  # What a run would refuse is refused now, and once.
+        for target in by_recipe[recipe.name]:
+            if (recipe.name, target) in fresh:
+                make_plan(recipe.settled(data={"target": target}), indexes[recipe.name])
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".lock"):
         first_erm = next((recipe.name for recipe in recipes if recipe.method.name == "erm"), names[0])
@@ -117,11 +129,10 @@ def run_cells(sweep: Sweep, cells: Sequence[Cell], imports: Sequence[str] = ()) 
     return failed
 
 
-def _targets(recipe: Recipe, chosen: Sequence[str]) -> list[str]:
-    index = open_data(recipe.data.path, recipe.data.dataset)
+def _targets(recipe: Recipe, index: Index, chosen: Sequence[str]) -> list[str]:
+    found = [find_targets(index, recipe.settled(data={"target": name}).data) for name in chosen]
+    if [] in found:
+        raise InputError("A sweep compares held-out domains. To train on all of them, use dgtf train --target none.")
     available = possible_targets(index, recipe.data)
     recipe.method.check_domains(len(available) - 1)
-    found = [find_target(index, recipe.data.model_copy(update={"target": name})) for name in chosen]
-    if None in found:
-        raise InputError("A sweep compares held-out domains. To train on all of them, use dgtf train --target none.")
-    return list(dict.fromkeys(filter(None, found))) or available
+    return list(dict.fromkeys(map(target_text, found))) or available

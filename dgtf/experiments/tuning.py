@@ -4,7 +4,6 @@ import logging
 import os
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +12,18 @@ from keras_tuner.src import config
 
 from dgtf import files
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import find_target, possible_targets
+from dgtf.data.protocol import find_targets, possible_targets
 from dgtf.errors import InputError, RunError
-from dgtf.experiments.launching import launch, pin_recipe
+from dgtf.experiments.launching import BAD_INPUT, launch, pin_recipe
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import NO_TARGET, Range, Recipe
 from dgtf.runs import Run
 from dgtf.settings.base import MethodSettings
+from dgtf.training.plan import make_plan
 
 log = logging.getLogger(__name__)
 
 _FULL_LENGTH = 9  # Hyperband's "epochs": a trial trains for a ninth, a third or all of the recipe's steps.
-_BAD_INPUT = 2
-
-
-@dataclass(frozen=True)
-class Outcome:
-    values: dict[str, Any]
-    score: float
-    trials: int
 
 
 def search_space(recipe: Recipe) -> dict[str, Range]:
@@ -47,13 +39,13 @@ def search_space(recipe: Recipe) -> dict[str, Range]:
     return recipe.tune.space or {**around, **of_method(recipe.method, "method")}
 
 
-def tune(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) -> Outcome | None:
+def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) -> dict[str, Any] | None:
     """Runs or resumes the search and writes `out/best.toml`. A worker of a distributed search gives None."""
     space = search_space(recipe)
     _check_space(recipe, space)
     index = open_data(recipe.data.path, recipe.data.dataset)
-    target = find_target(index, recipe.data)
-    sources = [domain for domain in possible_targets(index, recipe.data) if domain != target]
+    targets = find_targets(index, recipe.data)
+    sources = [domain for domain in possible_targets(index, recipe.data) if domain not in targets]
     holds_out = recipe.tune.objective == "held_out" and not recipe.data.validation_domain
     if holds_out and len(sources) <= recipe.method.min_domains:
         raise InputError(
@@ -61,9 +53,10 @@ def tune(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) ->
             "Add --set tune.objective=validation."
         )
     recipe.method.check_domains(len(sources))
-    sealed = load_recipe(
-        recipe, {"data.target": NO_TARGET, "data.exclude": [*recipe.data.exclude, *filter(None, [target])]}
-    )
+    sealed = load_recipe(recipe, {"data.target": NO_TARGET, "data.exclude": [*recipe.data.exclude, *targets]})
+    folds = sources if holds_out else [NO_TARGET]
+    for fold in folds if not any(out.glob("oracle/trial_*")) else ():  # What a trial would refuse is refused now.
+        make_plan(sealed.settled(data={"target": fold}), index)
     if not (out / "search.toml").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
         raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
     pin_recipe(out / "search.toml", sealed, has_results=any(out.glob("oracle/trial_*")))
@@ -73,7 +66,7 @@ def tune(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) ->
         if "KERASTUNER_TUNER_ID" not in os.environ:
             raise InputError("Set KERASTUNER_TUNER_ID too: 'chief' in one process, and a name in each worker.")
     oracle = _oracle(recipe, space, trials)
-    tuner = _Tuner(oracle, sealed, sources if holds_out else [NO_TARGET], out, imports)
+    tuner = _Tuner(oracle, sealed, folds, out, imports)
     try:
         tuner.search(verbose=0)
     except keras_tuner.errors.FatalError as error:
@@ -90,7 +83,7 @@ def tune(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) ->
     seen = sorted({*recipe.tune.seen_domains, *sources, *filter(None, [recipe.data.validation_domain])})
     tuned = load_recipe(recipe, {**values, "name": f"{recipe.name}_tuned", "tune.seen_domains": seen})
     files.write_text(out / "best.toml", tuned.to_toml())
-    return Outcome(values, best.score, len(finished))
+    return {"values": values, "score": float(best.score), "trials": len(finished), "recipe": out / "best.toml"}
 
 
 class _Tuner(keras_tuner.Tuner):
@@ -120,7 +113,7 @@ class _Tuner(keras_tuner.Tuner):
             status = (
                 0 if run.is_finished else launch(folder / "recipe.toml", run.path, [f"--target={fold}"], self.imports)
             )
-            if status == _BAD_INPUT:
+            if status == BAD_INPUT:
                 raise keras_tuner.errors.FatalError(f"Trial {trial.trial_id} could not start, for the reason above.")
             if status:
                 log.warning("Trial %s failed. The search goes on.", trial.trial_id)

@@ -17,6 +17,7 @@ class CORALSettings(MethodSettings):
 
     search_space: ClassVar = {"weight": {"min": 0.1, "max": 10.0, "log": True}}
     min_domains: ClassVar[int] = 2
+    images_per_domain: ClassVar[int] = 2  # With one, the penalty is zero.
 
 
 @register_method("coral")
@@ -42,10 +43,18 @@ def mean_distance(features: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
     """Over the pairs of domains that have two samples or more. `members` is domains by samples."""
     counts = tf.reduce_sum(members, 1, keepdims=True)
     means = members @ features / tf.maximum(counts, 1)
-    centred = (features - means[:, None]) * members[..., None]
-    covariances = tf.matmul(centred, centred, transpose_a=True) / tf.maximum(counts - 1, 1)[..., None]
-    distances = tf.reduce_mean(tf.square(means - means[:, None]), 2)
-    distances += tf.reduce_mean(tf.square(covariances - covariances[:, None]), [2, 3])
+    centred = features - tf.matmul(members, means, transpose_a=True)
+    # Inner products of covariances, from those of samples: hundreds of domains' matrices would not fit in memory.
+    shares = members / tf.maximum(counts - 1, 1)
+    products = shares @ tf.square(tf.matmul(centred, centred, transpose_b=True)) @ tf.transpose(shares)
+    width, means = features.shape[1], means - tf.reduce_mean(features, 0)
+    distances = _squared_distances(tf.matmul(means, means, transpose_b=True)) / width
+    distances += _squared_distances(products) / width**2
     present = tf.cast(counts > 1, features.dtype)
     pairs = present * tf.transpose(present) * (1 - tf.eye(members.shape[0], dtype=features.dtype))
     return tf.math.divide_no_nan(tf.reduce_sum(pairs * distances), tf.reduce_sum(pairs))
+
+
+def _squared_distances(products: tf.Tensor) -> tf.Tensor:
+    lengths = tf.linalg.diag_part(products)
+    return lengths + lengths[:, None] - 2 * products

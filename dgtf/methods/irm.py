@@ -21,6 +21,7 @@ class IRMSettings(MethodSettings):
         "weight_from": {"min": 0.0, "max": 0.8},
     }
     min_domains: ClassVar[int] = 2
+    images_per_domain: ClassVar[int] = 2  # With one, the penalty is zero.
 
 
 @register_method("irm")

@@ -16,6 +16,7 @@ RecipeLike = str | Path | Recipe
 _HERE = Path(__file__).parent
 _BUILTIN = _HERE / "builtin" if (_HERE / "builtin").is_dir() else _HERE.parents[1] / "recipes"
 _LARGEST_FILE = 1_000_000
+_DEEPEST = 50
 
 
 def builtin_recipes(folder: str = "") -> dict[str, Path]:
@@ -25,6 +26,8 @@ def builtin_recipes(folder: str = "") -> dict[str, Path]:
 def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """A built-in recipe by name, or a file, with `overrides` such as `{"train.seed": 1}` on top."""
     if isinstance(recipe, Recipe):
+        if not overrides:
+            return recipe
         table = recipe.values()
     else:
         path = find_recipe(str(recipe), Path())
@@ -33,6 +36,7 @@ def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) 
     for key, value in (overrides or {}).items():
         for part in reversed(key.split(".")):
             value = {part: value}
+        _check_depth(value, f"The override of {key[:40]}")
         changes = _merge(changes, value)
     return Recipe.parse(_extend(table, changes))
 
@@ -46,6 +50,8 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
+    except RecursionError:
+        raise _too_deep(f"The value of {key[:40]}") from None
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -63,11 +69,28 @@ def read_table(path: Path) -> Table:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    _check_depth(table, path)
     if not table:
         raise InputError(f"{path} is empty. Begin it with a line such as: extends = 'custom_erm'")
     if isinstance(table.get("format"), int):
         check_format(path, table["format"], FORMAT)
     return table
+
+
+def _check_depth(value: Any, source: object) -> None:
+    """Merging and validation recurse, so this must not."""
+    level = [value]
+    for _ in range(_DEEPEST):
+        nests = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [inner for nest in nests for inner in nest]
+    if level:
+        raise _too_deep(source)
+
+
+def _too_deep(source: object) -> InputError:
+    return InputError(f"{source} nests over {_DEEPEST} deep, which no setting does. Remove those tables or lists.")
 
 
 def find_recipe(name: str, beside: Path, skip: Path | None = None, builtin: str = "") -> Path:
@@ -81,6 +104,8 @@ def find_recipe(name: str, beside: Path, skip: Path | None = None, builtin: str 
 def _merge_files(table: Table, path: Path, descendants: tuple[Path, ...]) -> Table:
     if path in descendants:
         raise InputError(f"{path} extends itself, through {descendants[-1].name}. Remove one `extends`.")
+    if len(descendants) > _DEEPEST:
+        raise InputError(f"{descendants[0]} extends a chain of over {_DEEPEST} recipes. Merge some of them.")
     own = read_table(path)
     parents = own.pop("extends", [])
     for parent in parents if isinstance(parents, list) else [parents]:

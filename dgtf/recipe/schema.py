@@ -1,5 +1,8 @@
 """Every key of a recipe. docs/recipes.md explains them."""
 
+import csv
+import io
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
@@ -11,16 +14,24 @@ from dgtf.settings.base import Count, Fraction, Positive, Settings, Weight
 from dgtf.settings.models import AnyModelSettings, ConvNetSettings
 
 FORMAT = 1
-NO_TARGET = "none"
+NO_TARGET, EVERY_TARGET = "none", "all"
 
 Side = Annotated[int, Field(ge=8, le=4096)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
+def target_text(names: Sequence[str]) -> str:
+    """`data.target` for these domains."""
+    if len(names) < 2:
+        return names[0] if names else NO_TARGET
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(names)
+    return line.getvalue()
+
+
 class DataSettings(Settings):
     dataset: Literal["own", "quickstart", "pacs", "digits_dg", "office_home", "mini_domainnet", "camelyon17"] = "own"
     path: str = ""
-    target: str = NO_TARGET
+    target: str = NO_TARGET  # Several stand between commas, as in a line of CSV.
     validation_domain: str = ""
     exclude: tuple[str, ...] = ()
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.1
@@ -41,6 +52,12 @@ class DataSettings(Settings):
         if not isinstance(size, int | tuple):
             raise ValueError(f"{size!r} should be a whole number, or [height, width].")
         return (size, size) if isinstance(size, int) else size
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _joined_if_a_list(cls, target: Any) -> Any:
+        is_list = isinstance(target, tuple) and all(isinstance(name, str) for name in target)
+        return target_text(target) if is_list else target
 
     @property
     def size_before_crop(self) -> tuple[int, int]:
@@ -66,6 +83,7 @@ class TrainSettings(Settings):
     steps: Annotated[int, Field(ge=0)] = 0  # 0: as many as `epochs` takes.
     epochs: Positive = 10.0
     batch_size: Count = 48
+    domains_per_step: Annotated[int, Field(ge=0)] = 0  # 0: all, unless a batch is too small for that.
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     auxiliary: dict[str, OptimizerSettings] = Field(default_factory=dict)
     freeze: str = ""  # The last of the stages that keep their weights.
@@ -135,6 +153,10 @@ class Recipe(Settings):
                 remedy = suggest(role, roles) if roles else "Remove that table."
                 raise ValueError(f"train.auxiliary.{role}: '{self.method.name}' has no such optimizer. {remedy}")
         return self
+
+    def settled(self, **tables: dict[str, Any]) -> Self:
+        """With values that dgtf has worked out itself, and so need no second check."""
+        return self.model_copy(update={key: getattr(self, key).model_copy(update=new) for key, new in tables.items()})
 
     def values(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

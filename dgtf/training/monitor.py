@@ -7,18 +7,47 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import keras
 
 from dgtf import progress
 from dgtf.errors import RunError
-
-if TYPE_CHECKING:
-    from dgtf.training.trainer import Trainer
+from dgtf.networks import hardware
+from dgtf.recipe.schema import Recipe
+from dgtf.training import forecast
+from dgtf.training.selection import Selection
+from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Journal:
+    """What a run has measured so far. Checkpoints carry it."""
+
+    records: list[dict[str, float]] = field(default_factory=list)
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+    processor_seconds: float = 0.0  # Up to the last checkpoint.
+
+
+class Monitored(Protocol):
+    """What the monitor needs of a trainer."""
+
+    recipe: Recipe
+    journal: Journal
+    selection: Selection
+    workers: Workers
+
+    @property
+    def step(self) -> int: ...
+
+    def validate(self) -> float: ...
+
+    def save(self, folder: Path) -> None: ...
 
 
 class Monitor(keras.callbacks.Callback):
@@ -26,7 +55,7 @@ class Monitor(keras.callbacks.Callback):
 
     def __init__(
         self,
-        trainer: "Trainer",
+        trainer: Monitored,
         folder: Path | None,
         on_record: Callable[[dict[str, float]], None] | None,
         advance: progress.Advance,
@@ -37,6 +66,8 @@ class Monitor(keras.callbacks.Callback):
         self.advance, self.signals = advance, signals
         self.settings, self.step = trainer.recipe.train, trainer.step
         self.clock: float | None = None  # None through the first call, which compiles.
+        # A resumed run may be on another machine, so the forecast counts from here. None once it is made.
+        self.timed_before: tuple[int, float] | None = (trainer.journal.timed_steps, trainer.journal.timed_seconds)
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         settings, journal, before = self.settings, self.trainer.journal, self.step
@@ -45,6 +76,7 @@ class Monitor(keras.callbacks.Callback):
             journal.timed_steps += step - before
             journal.timed_seconds += time.perf_counter() - self.clock
         self._check_finite(logs)
+        self._forecast()
 
         def is_due(period: int) -> bool:
             return step // period > before // period or step == settings.steps
@@ -65,6 +97,15 @@ class Monitor(keras.callbacks.Callback):
             raise KeyboardInterrupt(f"Stopped and saved at step {step}. Add --resume to go on." if self.folder else "")
         self.advance(step - before, " ".join(f"{name} {value:.3g}" for name, value in logs.items()))
         self.clock = time.perf_counter()
+
+    def _forecast(self) -> None:
+        if self.timed_before is None or self.step == self.settings.steps:
+            return
+        journal = self.trainer.journal
+        steps, seconds = journal.timed_steps - self.timed_before[0], journal.timed_seconds - self.timed_before[1]
+        if forecast.can_tell(steps, seconds):
+            forecast.announce(self.trainer.recipe, self.step, seconds / steps, on_cpu=not hardware.has_gpu())
+            self.timed_before = None
 
     def _record(self, values: dict[str, float]) -> None:
         record = {"step": self.step, **{name: float(value) for name, value in values.items()}}

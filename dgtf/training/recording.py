@@ -7,20 +7,29 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from filelock import FileLock, Timeout
 from scipy.special import softmax
 
 from dgtf import __version__, files
 from dgtf.data.batches import Examples
 from dgtf.data.index import Index, fold
+from dgtf.data.protocol import test_rows
 from dgtf.data.sheets import contact_sheet
 from dgtf.deploy.exporting import Publisher
 from dgtf.errors import InputError, abridge
 from dgtf.evaluation.inference import Logits
-from dgtf.evaluation.scores import fit_temperature, report_unknown_classes, score, score_by_domain
+from dgtf.evaluation.scores import (
+    MEASURES,
+    fit_temperature,
+    mean_scores,
+    report_unknown_classes,
+    score,
+    score_by_domain,
+)
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.precision import float32_copy
 from dgtf.runs import FORMAT, Run
-from dgtf.training.request import has_progress
+from dgtf.training.request import check_folder, has_progress
 from dgtf.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -29,8 +38,10 @@ _PICTURED = 12
 
 
 class Recorder:
-    def __init__(self, run: Run, trainer: Trainer, *, split_by_dgtf: bool) -> None:
-        self.run, self.trainer, self.split_by_dgtf = run, trainer, split_by_dgtf
+    """Only the chief calls `begin`, `log` and `finish`. It holds the folder's lock from `begin` to `close`."""
+
+    def __init__(self, run: Run, trainer: Trainer) -> None:
+        self.run, self.trainer, self._lock = run, trainer, FileLock(run.path / ".lock", timeout=0)
         self.split = {
             "format": FORMAT,
             "root": str(trainer.train.index.root),
@@ -39,7 +50,18 @@ class Recorder:
             "validation": _rows(trainer.validation),
         }
 
-    def begin(self) -> None:
+    def begin(self, *, resume: bool) -> dict[str, Any] | None:
+        """Takes the folder and restores its checkpoint. If another process has just finished it, gives that result."""
+        self.run.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.run.path}. Wait for it, or choose another --out."
+            ) from None
+        check_folder(self.run, resume=resume)  # Again, now that no other process can change it.
+        if self.run.is_finished:
+            return self.run.result
         if has_progress(self.run):
             self._check_same_data()
         else:
@@ -50,6 +72,11 @@ class Recorder:
         files.write_json(self.run.split_file, self.split, indent=None)
         files.write_text(self.run.recipe_file, self.trainer.recipe.to_toml())
         self.tensorboard = tf.summary.create_file_writer(str(self.run.path / "logs"))
+        self.trainer.restore(self.run.checkpoints)
+        return None
+
+    def close(self) -> None:
+        self._lock.release()
 
     def log(self, record: dict[str, float]) -> None:
         with self.tensorboard.as_default(step=record["step"]):
@@ -58,7 +85,7 @@ class Recorder:
         if any(name.startswith("val_") for name in record):
             self._draw(int(record["step"]))
 
-    def finish(self, target: Index | None) -> None:
+    def finish(self, index: Index) -> dict[str, Any]:
         """Saves the model before it reads the target, so that nothing in the target can cost it."""
         run, trainer = self.run, self.trainer
         self._draw(trainer.recipe.train.steps)
@@ -81,7 +108,7 @@ class Recorder:
         self._add_scores(result, "val", trainer.validation, validation_logits)
         if result["val_balanced_accuracy"] < 1.1 / len(trainer.classes):
             log.warning("Validation is at chance: the model has learned nothing. Train longer, or check the labels.")
-        rows = trainer.train.index[:0] if target is None else target
+        rows = test_rows(index, *trainer.plan.targets)
         tested = Examples.load(rows, trainer.classes, classifier.image_size, classifier.resize)
         self._add_scores(result, "target", tested, logits(tested, "Testing"))
         files.write_json(run.split_file, {**self.split, "target": _rows(tested)}, indent=None)
@@ -90,12 +117,14 @@ class Recorder:
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
         publisher.savedmodel(run.path / "savedmodel")
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
+        files.remove(run.checkpoints)
+        return run.result
 
     def _describe(self, classifier: Classifier) -> dict[str, Any]:
         trainer = self.trainer
         recipe, journal = trainer.recipe, trainer.journal
         images = journal.timed_steps * recipe.train.batch_size
-        target = None if recipe.data.target == "none" else recipe.data.target
+        targets = trainer.plan.targets
         return {
             "format": FORMAT,
             "dgtf": __version__,
@@ -105,6 +134,7 @@ class Recorder:
             "steps": recipe.train.steps,
             "selected_step": trainer.selected_step,
             "batch_size": recipe.train.batch_size,
+            "domains_per_step": trainer.plan.domains_per_step,
             "precision": trainer.method.dtype_policy.name,
             "xla": bool(trainer.method.jit_compile) or trainer.compiles_in_parts,
             "replicas": trainer.replicas,
@@ -113,9 +143,10 @@ class Recorder:
             "class_mapping": trainer.train.index.class_mapping,
             "data_notes": list(trainer.train.index.notes),
             "sources": trainer.train.index.domain_names,
-            "target": target,
-            "target_seen_in_tuning": bool(target and fold(target) in map(fold, recipe.tune.seen_domains)),
-            "split": "dgtf" if self.split_by_dgtf else "given",
+            "target": recipe.data.target if targets else None,
+            "targets": targets,
+            "target_seen_in_tuning": not set(map(fold, targets)).isdisjoint(map(fold, recipe.tune.seen_domains)),
+            "split": "dgtf" if trainer.plan.sources.split_by_dgtf else "given",
             "train_images": len(trainer.train),
             "metric": recipe.train.metric,
             "temperature": classifier.temperature,
@@ -125,13 +156,15 @@ class Recorder:
     def _add_scores(self, result: dict[str, Any], prefix: str, examples: Examples, logits: np.ndarray) -> None:
         classes, labels = self.trainer.classes, examples.labels
         probabilities = softmax(logits / result["temperature"], axis=1) if len(logits) else logits
-        overall = score(labels, probabilities, classes)
-        for name in ("accuracy", "balanced_accuracy", "calibration_error"):
+        by_domain = score_by_domain(labels, probabilities, examples.index.domains, classes)
+        # Targets count equally, as in the papers' tables. Validation's images do.
+        overall = mean_scores(by_domain.values()) if prefix == "target" else score(labels, probabilities, classes)
+        for name in MEASURES:
             result[f"{prefix}_{name}"] = overall[name]
         result[f"{prefix}_unknown_classes"] = report_unknown_classes(labels, examples.index.labels)
         result[f"{prefix}_unreadable"] = examples.unreadable
         role = "target" if prefix == "target" else "validation"
-        for name, scores in score_by_domain(labels, probabilities, examples.index.domains, classes).items():
+        for name, scores in by_domain.items():
             result["domains"][name] = {"role": role, **scores}
         if role == "target" and examples.unreadable:
             log.warning(
@@ -157,7 +190,7 @@ class Recorder:
         def by_path(split: dict[str, Any]) -> dict[str, list]:
             return {row[0]: [role, *row[1:]] for role in ("train", "validation") for row in split[role]}
 
-        before, now = by_path(files.read_json(self.run.split_file, FORMAT)), by_path(self.split)
+        before, now = by_path(self.run.split), by_path(self.split)
         differences = {
             "added": now.keys() - before.keys(),
             "removed": before.keys() - now.keys(),

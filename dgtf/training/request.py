@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ def requested_recipe(
     overrides: Mapping[str, Any] | None = None,
     *,
     data: str | Path | None = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     seed: int | None = None,
     steps: int | None = None,
 ) -> Recipe:
@@ -25,7 +25,7 @@ def requested_recipe(
         raise InputError(f"--steps must be at least 1; got {steps}.")
     flags = {"data.path": data and str(data), "data.target": target, "train.seed": seed, "train.steps": steps}
     loaded = load_recipe(recipe, {**(overrides or {}), **{key: v for key, v in flags.items() if v is not None}})
-    return load_recipe(loaded, {"data.path": locate(loaded.data.path)}) if loaded.data.path else loaded
+    return loaded.settled(data={"path": locate(loaded.data.path)}) if loaded.data.path else loaded
 
 
 def folder_name(name: str) -> str:
@@ -59,11 +59,14 @@ def has_progress(run: Run) -> bool:
     return run.is_finished or any(run.checkpoints.glob("step-*.npz"))
 
 
-def check_same_recipe(run: Run, recipe: Recipe) -> None:
+def stored_recipe(run: Run) -> dict[str, Any] | None:
+    """The values that a run began with, if there is anything of it to go on from."""
+    return run.recipe if has_progress(run) else None
+
+
+def check_same_recipe(run: Run, earlier: Recipe, recipe: Recipe) -> None:
     # The data may move: its content is compared instead.
-    if changes := recipe_changes(
-        keep_precision(recipe, load_recipe(run.recipe_file)), recipe, free=("name", "data.path")
-    ):
+    if changes := recipe_changes(keep_precision(recipe, earlier), recipe, free=("name", "data.path")):
         raise InputError(
             f"The recipe is not the one that {run.path} began with:{changes}\n"
             f"Resume with --recipe {run.recipe_file}, or choose another --out."
@@ -74,7 +77,7 @@ def keep_precision(chosen: Recipe, recipe: Recipe) -> Recipe:
     """`recipe`, with the precision of `chosen` if its own is "auto"."""
     if recipe.train.precision != "auto":
         return recipe
-    return load_recipe(recipe, {"train.precision": chosen.train.precision})
+    return recipe.settled(train={"precision": chosen.train.precision})
 
 
 def recipe_changes(earlier: Recipe, later: Recipe, free: tuple[str, ...]) -> str:

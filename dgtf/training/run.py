@@ -1,134 +1,82 @@
-"""One whole run: from a recipe to a finished run folder."""
+"""One whole run: from a recipe, through its plan, to a finished run folder."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import closing
 from typing import Any
 
 import tensorflow as tf
-from filelock import AcquireReturnProxy, FileLock, Timeout
 
-from dgtf import files
+from dgtf.data.index import Index
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import Sources, find_target, select_sources, test_rows
-from dgtf.errors import InputError
-from dgtf.recipe.loading import RecipeLike, load_recipe
+from dgtf.errors import InputError, abridge
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
-from dgtf.training import devices
+from dgtf.training import devices, memory
+from dgtf.training.plan import Plan, make_plan
 from dgtf.training.recording import Recorder
-from dgtf.training.request import (
-    check_folder,
-    check_same_recipe,
-    default_folder,
-    has_progress,
-    keep_precision,
-    requested_recipe,
-)
-from dgtf.training.trainer import Trainer, resolve
+from dgtf.training.request import check_folder, check_same_recipe, keep_precision, stored_recipe
+from dgtf.training.trainer import Trainer
 from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
 
 
-def train(
-    recipe: RecipeLike,
-    *,
-    data: str | Path | None = None,
-    target: str | None = None,
-    seed: int | None = None,
-    steps: int | None = None,
-    out: str | Path | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    resume: bool = False,
-) -> dict[str, Any]:
-    """Runs a recipe as `dgtf train` does, and returns the content of the run's `result.json`.
-
-    Example:
-        result = dgtf.train("pacs_vdn", target="photo", out="runs/photo", overrides={"train.batch_size": 48})
-    """
-    recipe = requested_recipe(recipe, overrides, data=data, target=target, seed=seed, steps=steps)
-    run = Run(Path(out).expanduser() if out else default_folder(recipe))
+def run_recipe(recipe: Recipe, run: Run, *, resume: bool) -> dict[str, Any]:
+    """Gives the content of the run's `result.json`, on every worker."""
     workers = Workers(devices.current_strategy())
     if workers.count > 1 and tf.distribute.has_strategy():
         raise InputError("Call dgtf.train outside the strategy's scope: it joins the workers of TF_CONFIG itself.")
-    with workers.together():
-        return _train(recipe, run, workers, resume)
+    with workers.together(), memory.explained(recipe):
+        workers.on_chief(check_folder, run, resume=resume)
+        index = open_data(recipe.data.path, recipe.data.dataset)
+        plan = _agree_on_plan(recipe, index, run, workers)
+        return workers.on_chief(_earlier_result, run) or _carry_out(plan, index, run, workers, resume=resume)
 
 
-def _train(recipe: Recipe, run: Run, workers: Workers, resume: bool) -> dict[str, Any]:
-    workers.on_chief(lambda: check_folder(run, resume=resume))
-    index = open_data(recipe.data.path, recipe.data.dataset)
-    target, sources = find_target(index, recipe.data), select_sources(index, recipe.data)
-    precision = workers.on_chief(lambda: _precision(run, recipe))
-    recipe = load_recipe(recipe, {"data.target": target or "none", "train.precision": precision})
-    recipe = resolve(recipe, sources, devices.current_strategy().num_replicas_in_sync)
-    workers.check_same("recipes", load_recipe(recipe, {"data.path": "", "name": ""}).values())
-    workers.check_same("domains or classes", [sources.domains, sources.classes])
-    if result := workers.on_chief(lambda: _earlier_result(run, recipe)):
-        return result
-
-    trainer = Trainer(recipe, sources)
-    workers.check_same("images", [trainer.train.checksum, trainer.validation.checksum])
-    _announce(trainer, sources, target)
-    recorder = Recorder(run, trainer, split_by_dgtf=sources.split_by_dgtf)
-
-    def begin() -> dict[str, Any] | None:
-        held.enter_context(_lock(run))
-        check_folder(run, resume=resume)  # Again, now that no other process can change it.
-        if run.is_finished:
-            return run.result
-        recorder.begin()
-        trainer.restore(run.checkpoints)
-        return None
-
-    def finish() -> dict[str, Any]:
-        recorder.finish(test_rows(index, target) if target else None)
-        files.remove(run.checkpoints)
-        return run.result
-
-    with ExitStack() as held:
-        if result := workers.on_chief(begin):
-            return result
-        if workers.is_chief:
-            trainer.fit(run.checkpoints, recorder.log)
-        else:
-            trainer.fit()
-        return workers.on_chief(finish)
+def _agree_on_plan(recipe: Recipe, index: Index, run: Run, workers: Workers) -> Plan:
+    stored = workers.on_chief(stored_recipe, run)
+    earlier = Recipe.parse(stored) if stored else None
+    # A run keeps the precision that it began with, on whatever machine it goes on.
+    recipe = keep_precision(earlier, recipe) if earlier else recipe
+    recipe = recipe.settled(train={"precision": workers.on_chief(devices.choose_precision, recipe.train.precision)})
+    plan = make_plan(recipe, index, replicas=devices.current_strategy().num_replicas_in_sync, earlier=earlier)
+    workers.check_same("recipes", {**plan.recipe.settled(data={"path": ""}).values(), "name": ""})
+    workers.check_same("domains or classes", [plan.sources.domains, plan.sources.classes])
+    if earlier:
+        check_same_recipe(run, earlier, plan.recipe)
+    return plan
 
 
-def _precision(run: Run, recipe: Recipe) -> str:
-    """A run keeps the precision that it began with, on whatever machine it goes on."""
-    if has_progress(run):
-        recipe = keep_precision(load_recipe(run.recipe_file), recipe)
-    return devices.choose_precision(recipe.train.precision)
-
-
-def _earlier_result(run: Run, recipe: Recipe) -> dict[str, Any] | None:
-    if has_progress(run):
-        check_same_recipe(run, recipe)
+def _earlier_result(run: Run) -> dict[str, Any] | None:
     if not run.is_finished:
         return None
     log.info("%s has already finished.", run.path)
     return run.result
 
 
-def _announce(trainer: Trainer, sources: Sources, target: str | None) -> None:
-    recipe = trainer.recipe
-    shared = f" over {trainer.replicas} replicas" if trainer.replicas > 1 else ""
+def _carry_out(plan: Plan, index: Index, run: Run, workers: Workers, *, resume: bool) -> dict[str, Any]:
+    trainer = Trainer(plan)
+    workers.check_same("images", [trainer.train.checksum, trainer.validation.checksum])
+    _announce(trainer)
+    with closing(Recorder(run, trainer)) as recorder:
+        if result := workers.on_chief(recorder.begin, resume=resume):
+            return result
+        if workers.is_chief:
+            trainer.fit(run.checkpoints, recorder.log)
+        else:
+            trainer.fit()
+        return workers.on_chief(recorder.finish, index)
+
+
+def _announce(trainer: Trainer) -> None:
+    plan, recipe, sources = trainer.plan, trainer.recipe, trainer.plan.sources
+    shared = f" over {plan.replicas} replicas" if plan.replicas > 1 else ""
+    few = f", from {plan.domains_per_step} domains each" if plan.domains_per_step < len(sources.domains) else ""
+    sealed = ("The target, {}, stays" if len(plan.targets) == 1 else "The targets, {}, stay") + " sealed until the end."
     log.info(
-        f"Training {recipe.method.name} on {', '.join(sources.domains)}: {len(trainer.train)} images, "
-        f"{len(sources.classes)} classes, {recipe.train.steps} steps of {recipe.train.batch_size}{shared}. "
-        + (f"The target, {target}, stays sealed until the end." if target else "No domain is held out.")
+        f"Training {recipe.method.name} on {abridge(sources.domains, 8)}: {len(trainer.train)} images, "
+        f"{len(sources.classes)} classes, {recipe.train.steps} steps of {recipe.train.batch_size}{shared}{few}. "
+        + (sealed.format(abridge(plan.targets, 8)) if plan.targets else "No domain is held out.")
     )
     if sources.split_by_dgtf:
         log.info("The data names no validation images, so dgtf split off %d itself.", len(trainer.validation))
-
-
-def _lock(run: Run) -> AcquireReturnProxy:
-    run.path.mkdir(parents=True, exist_ok=True)
-    try:
-        return FileLock(run.path / ".lock", timeout=0).acquire()
-    except Timeout:
-        raise InputError(f"Another process is training in {run.path}. Wait for it, or choose another --out.") from None

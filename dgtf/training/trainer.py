@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -21,12 +21,12 @@ from dgtf.data.protocol import Sources
 from dgtf.errors import InputError, RunError
 from dgtf.evaluation.inference import Logits
 from dgtf.evaluation.scores import score
-from dgtf.recipe.loading import load_recipe
-from dgtf.recipe.schema import Recipe
-from dgtf.training import checkpoints, devices
+from dgtf.methods.catalogue import METHODS
+from dgtf.training import checkpoints, devices, memory
 from dgtf.training.assembly import assemble
 from dgtf.training.frozen import ERMOnFeatures, with_features
-from dgtf.training.monitor import Monitor, noting_signals
+from dgtf.training.monitor import Journal, Monitor, noting_signals
+from dgtf.training.plan import Plan
 from dgtf.training.probing import fit_last_layer, last_layer
 from dgtf.training.selection import SELECTIONS, recompute_batch_norm
 from dgtf.training.workers import Workers
@@ -36,47 +36,34 @@ log = logging.getLogger(__name__)
 _BATCH_NORM_BATCHES = 50
 
 
-def resolve(recipe: Recipe, sources: Sources, replicas: int) -> Recipe:
-    """The recipe with the batch size and the number of steps that this data makes of it."""
-    recipe.method.check_domains(len(sources.domains))
-    unit = len(sources.domains) * replicas
-    if recipe.train.batch_size < unit:
-        each = f" on each of {replicas} replicas" if replicas > 1 else ""
-        raise InputError(
-            f"train.batch_size = {recipe.train.batch_size} cannot hold an image from each of the "
-            f"{len(sources.domains)} source domains{each}. Set it to {unit} or more."
-        )
-    batch_size = recipe.train.batch_size // unit * unit
-    steps = recipe.train.steps or math.ceil(recipe.train.epochs * len(sources.train) / batch_size)
-    return load_recipe(recipe, {"train.batch_size": batch_size, "train.steps": steps})
-
-
-@dataclass
-class Journal:
-    """What a run has measured so far. Checkpoints carry it."""
-
-    records: list[dict[str, float]] = field(default_factory=list)
-    timed_steps: int = 0
-    timed_seconds: float = 0.0
-    processor_seconds: float = 0.0  # Up to the last checkpoint.
-
-
 class Trainer:
-    def __init__(self, recipe: Recipe, sources: Sources) -> None:
+    def __init__(self, plan: Plan) -> None:
+        """Make it under the strategy that the plan's replicas were counted in."""
         self._began = time.process_time()
         self.strategy = devices.current_strategy()
-        self.workers, self.replicas = Workers(self.strategy), self.strategy.num_replicas_in_sync
-        self.recipe = recipe = resolve(recipe, sources, self.replicas)
+        self.workers, self.replicas = Workers(self.strategy), plan.replicas
+        self.plan, self.recipe, self.classes = plan, plan.recipe, plan.sources.classes
+        recipe, data, sources = plan.recipe, plan.recipe.data, plan.sources
         self.compiles_in_parts = self.replicas > 1 and devices.choose_xla(recipe.train.xla)
-        self.classes, data = sources.classes, recipe.data
+        # A method that needs each of its domains in every batch is told of the batch's lanes as its domains.
+        by_lane = METHODS[recipe.method.name].needs_balanced_batches
         with self.strategy.scope():
+            domains = plan.domains_per_step if by_lane else len(sources.domains)
             images = len(sources.train) + len(sources.validation)
-            self.method = assemble(recipe, self.classes, len(sources.domains), self.replicas, images)
+            self.method = assemble(recipe, self.classes, domains, self.replicas, images)
+        memory.check_batch(recipe, self.workers.count, self._trained_shapes())
         self._last_layer = last_layer(self.method.classifier) if recipe.train.probe_images else None
         self.train = Examples.load(sources.train, self.classes, data.size_before_crop, data.resize)
         self.validation = Examples.load(sources.validation, self.classes, data.image_size, data.resize)
         self._check_images(sources)
-        self.order = BatchOrder(self.train, recipe.train.batch_size, recipe.train.seed, data.balance_classes)
+        self.order = BatchOrder(
+            self.train,
+            recipe.train.batch_size,
+            recipe.train.seed,
+            data.balance_classes,
+            lanes=plan.domains_per_step,
+            number_lanes=by_lane,
+        )
         self.selection = SELECTIONS[recipe.train.select](self.method, recipe.train)
         self._stored = recipe.train.freeze if isinstance(self.method, ERMOnFeatures) else ""
         self._logits = Logits(self.method.classifier, after=self._stored)
@@ -188,6 +175,15 @@ class Trainer:
                 features.append(compute(self._unvaried(self._train_inputs, rows)).numpy())
                 advance(1)
         fit_last_layer(layer, np.concatenate(features), self.train.labels[np.concatenate(batches)])
+
+    def _trained_shapes(self) -> list[tuple[int, ...]]:
+        """Of the stages' outputs that a step keeps for its gradients."""
+        classifier = self.method.classifier
+        return [
+            shape
+            for stage, shape in zip(classifier.stages, classifier.feature_shapes.values(), strict=False)
+            if stage.trainable
+        ]
 
     def _clean_batches(self) -> Iterator[tf.Tensor]:
         return (self._unvaried(self.train, self.order.rows(step)) for step in range(_BATCH_NORM_BATCHES))

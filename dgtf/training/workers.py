@@ -37,12 +37,12 @@ class Workers:
             words.view(np.uint8)[:length] = np.frombuffer(message, np.uint8)
         return self._sum(words).numpy().tobytes()[:length]
 
-    def on_chief(self, work: Callable[[], Any]) -> Any:
+    def on_chief(self, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Only the chief does `work`. All get its result, which must suit JSON, or its refusal."""
         if self.count == 1:
-            return work()
+            return work(*arguments, **options)
         try:
-            outcome = {"result": work() if self.is_chief else None}
+            outcome = {"result": work(*arguments, **options) if self.is_chief else None}
         except (InputError, RunError) as error:
             outcome = {"error": type(error).__name__, "message": str(error)}
         outcome = json.loads(self.from_chief(json.dumps(outcome).encode()))
@@ -52,7 +52,7 @@ class Workers:
 
     def check_same(self, what: str, own: Any) -> None:
         """Stops every worker unless each one's `own`, which must suit JSON, equals the chief's."""
-        if self.any(self.on_chief(lambda: own) != own):
+        if self.count > 1 and self.any(json.loads(self.from_chief(json.dumps(own).encode())) != own):
             raise InputError(f"The workers differ in their {what}. Start each with the same command and images.")
 
     @contextmanager

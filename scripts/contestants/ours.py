@@ -10,11 +10,11 @@ start_tensorflow()
 import tensorflow as tf
 
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import select_sources
 from dgtf.networks import hardware
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 from dgtf.training.monitor import Monitor
+from dgtf.training.plan import make_plan
 from dgtf.training.trainer import Trainer
 
 
@@ -22,7 +22,7 @@ class Contestant:
     def __init__(self, recipe: Recipe) -> None:
         logging.getLogger("dgtf").setLevel(logging.ERROR)
         recipe = load_recipe(recipe, {"train.steps": 10**6, "train.validations": 1})  # No validation falls due.
-        self.trainer = Trainer(recipe, select_sources(open_data(recipe.data.path, recipe.data.dataset), recipe.data))
+        self.trainer = Trainer(make_plan(recipe, open_data(recipe.data.path, recipe.data.dataset)))
         method = self.trainer.method
         self.precision = method.compute_dtype
         self.step = tf.function(method.train_step, jit_compile=method.jit_compile, autograph=False)

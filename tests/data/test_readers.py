@@ -32,7 +32,7 @@ def sides(address, recipe):
     settings = load_recipe(recipe).data
     index = open_data(str(address), settings.dataset)
     sources = protocol.select_sources(index, settings)
-    target = protocol.test_rows(index, protocol.find_target(index, settings))
+    target = protocol.test_rows(index, *protocol.find_targets(index, settings))
     return [(part.domain_names, len(part)) for part in (sources.train, sources.validation, target)]
 
 

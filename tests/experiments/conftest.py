@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,8 @@ from dgtf.recipe.loading import load_recipe
 def pretend_to_train(monkeypatch):
     """Replaces the child process of a sweep or a trial with a function from its recipe to its accuracy."""
 
+    released = json.loads((Path(__file__).parents[1] / "released/format1/result.json").read_bytes())
+
     def install(accuracy):
         launched = []
 
@@ -18,8 +21,9 @@ def pretend_to_train(monkeypatch):
             launched.append(recipe)
             if (value := accuracy(recipe)) is None:
                 return 1
-            result = {"format": 1, "metric": "accuracy", "steps": 1, "batch_size": 1, "target_accuracy": value}
-            result |= {"val_accuracy": value, "target_seen_in_tuning": recipe.data.target in recipe.tune.seen_domains}
+            result = {**released, "recipe": recipe.name, "target": recipe.data.target, "val_balanced_accuracy": 0.9}
+            result |= {"target_accuracy": value, "target_balanced_accuracy": 0.9, "val_accuracy": value}
+            result["target_seen_in_tuning"] = recipe.data.target in recipe.tune.seen_domains
             out.mkdir(parents=True, exist_ok=True)
             (out / "result.json").write_text(json.dumps(result))
             return 0

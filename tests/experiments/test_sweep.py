@@ -5,6 +5,7 @@ import pytest
 import scipy.stats
 from filelock import FileLock
 
+import dgtf
 from dgtf.experiments.summary import Summary
 from dgtf.experiments.sweep import Sweep
 from tests.helpers import DOMAINS, command, write_domains
@@ -75,3 +76,19 @@ def test_names_stay_text_and_a_domain_that_tuning_saw_is_marked(tmp_path, preten
     assert r"b\|c" in (out / "table.md").read_text("utf-8")
     assert r"50\%\_d" in (out / "table.tex").read_text("utf-8")
     assert Summary(Sweep.open(out)).table()[1][1:4] == ["50.0", "50.0", "50.0†"]
+
+
+def test_from_python_all_targets_are_a_sweep_whose_outcome_is_returned(domains, tmp_path, pretend_to_train, capsys):
+    pretend_to_train(lambda recipe: None if recipe.data.target == "red" else 0.5)
+    outcome = dgtf.train("digits4_erm", data=domains, target="all", seed=3, out=tmp_path)
+    assert [run["target"] for run in outcome["runs"]] == ["blue", "green", "grey"]
+    assert (outcome["failed"], outcome["recommended"]) == (["digits4_erm, target red, seed 3"], None)
+    assert outcome["table"][1][1:5] == ["50.0", "50.0", "50.0", "-"]
+    assert capsys.readouterr() == ("", "")
+
+
+def test_what_its_runs_would_refuse_a_sweep_refuses_before_the_first(domains, tmp_path, pretend_to_train):
+    launched = pretend_to_train(lambda recipe: 0.5)
+    with pytest.raises(dgtf.InputError, match="'coral' needs"):
+        dgtf.sweep(["digits4_erm", "digits4_coral"], data=domains, overrides={"train.batch_size": 3}, out=tmp_path)
+    assert (launched, list(tmp_path.iterdir())) == ([], [])

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import dgtf
 from dgtf.recipe.loading import load_recipe
 from dgtf.runs import Run
 from tests.helpers import command, free_port, tiny_recipe
@@ -39,6 +40,16 @@ def test_hyperband_shortens_trials_and_a_failed_trial_stops_no_other(domains, tm
     assert tune(domains, tmp_path, "--trials", "18", *options) == 0
     assert {recipe.train.steps for recipe in launched} == {10, 30, 90}
     assert load_recipe(tmp_path / "best.toml").train.steps == 90
+
+
+def test_from_python_the_best_trial_is_returned_and_every_target_stays_out(domains, tmp_path, pretend_to_train, capsys):
+    launched = pretend_to_train(lambda recipe: recipe.train.optimizer.learning_rate)
+    best = dgtf.tune("digits4_erm", data=domains, target=["red", "grey"], trials=2, out=tmp_path)
+    rate = max(recipe.train.optimizer.learning_rate for recipe in launched)
+    assert (best["values"], best["trials"]) == ({"train.optimizer.learning_rate": rate}, 2)
+    assert load_recipe(best["recipe"]).train.optimizer.learning_rate == rate
+    assert {recipe.data.exclude for recipe in launched} == {("grey", "red")}
+    assert capsys.readouterr() == ("", "")
 
 
 def test_a_bad_space_is_refused_before_any_trial(domains, tmp_path, capsys):

@@ -12,17 +12,17 @@ from filelock import FileLock
 
 import dgtf
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import select_sources
 from dgtf.recipe.loading import load_recipe
 from dgtf.runs import Run
 from dgtf.training import checkpoints
+from dgtf.training.plan import make_plan
 from dgtf.training.trainer import Trainer
 from tests.helpers import CLASSES, flat, tiny_recipe, write_domains, write_image
 
 
 def trainer_for(data, overrides=None):
     recipe = tiny_recipe(data, overrides)
-    return Trainer(recipe, select_sources(open_data(str(data)), recipe.data))
+    return Trainer(make_plan(recipe, open_data(str(data)), replicas=tf.distribute.get_strategy().num_replicas_in_sync))
 
 
 def weights_of(run):

@@ -16,10 +16,10 @@ import tensorflow as tf
 
 import dgtf
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import select_sources
 from dgtf.runs import Run
 from dgtf.settings.cluster import worker_count
 from dgtf.training.checkpoints import saved_in
+from dgtf.training.plan import make_plan
 from dgtf.training.trainer import Trainer
 from tests.helpers import flat, free_port, tiny_recipe, write_image
 from tests.training.gradients import all_steps
@@ -100,7 +100,7 @@ def test_workers_refuse_other_images_survive_a_loss_and_stop_together(domains, s
 
     with start() as processes:
         with strategy.scope():
-            undisturbed = Trainer(recipe, select_sources(open_data(str(domains)), recipe.data))
+            undisturbed = Trainer(make_plan(recipe, open_data(str(domains)), replicas=2))
         undisturbed.fit()
         for status, said in map(ending, processes):
             assert status == 0, said

@@ -7,7 +7,7 @@ from typing import Any
 from dgtf import files
 from dgtf.data.index import SPLITS, Index
 from dgtf.data.readers.embedded import Record, unpack_records
-from dgtf.data.tfds_builders import tfds
+from dgtf.data.tfds_library import tfds
 from dgtf.errors import InputError, suggest
 
 
