@@ -71,6 +71,7 @@ def test_sources_of_different_kinds_become_one_index(sites):
     ("old", "new", "message"),
     [
         ('["debris"]', '["debri"]', "no class 'debri'.*Did you mean 'debris'"),
+        ('"South lab"', '" "', "source 2: domain: ' ' should be a name"),
         ("[5]", "[2]", "source 2: '2' is both renamed and dropped"),
         ('"code"', '"kode"', "source 2: .*no column 'kode'.*Did you mean 'Code'"),
         ("{ path =", "{ id =", "ids is given as 'path'"),

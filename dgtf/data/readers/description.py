@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -22,10 +22,12 @@ FORMAT = 1
 
 def _as_name(value: Any) -> Any:
     """Codes are typed as numbers, and names are pasted with spaces around them."""
-    return " ".join(str(value).split()) if type(value) in (str, int) else value
+    if type(value) not in (str, int) or not str(value).strip():
+        raise ValueError(f"{value!r} should be a name in quotes, or a whole number.")
+    return " ".join(str(value).split())
 
 
-Name = Annotated[str, BeforeValidator(_as_name), Field(min_length=1)]
+Name = Annotated[str, BeforeValidator(_as_name)]
 
 
 class Classes(Settings):
@@ -67,7 +69,7 @@ class Source(Classes):
 
 
 class Description(Settings):
-    format: Literal[1] = 1
+    format: int = FORMAT
     classes: Classes = Field(default_factory=Classes)
     source: tuple[dict[str, Any], ...]  # Each is parsed by itself, so that a message can say which.
 

@@ -144,7 +144,7 @@ def _find_header(file: Path, text: str, titles: Mapping[str, str]) -> tuple[str,
     ]
     if not candidates:
         expected = ",".join({"path": "path", "label": "label", "domain": "domain", **titles}.values())
-        raise InputError(f"{file} has no header in its first {_HEADER_WITHIN} rows with names such as: {expected}")
+        raise InputError(f"{file} has no header in its first {_HEADER_WITHIN} rows. Give it one such as: {expected}")
     return max(candidates, key=lambda candidate: len(known & set(map(fold, candidate[2]))))
 
 
