@@ -78,7 +78,7 @@ def sweep(
         loaded = [varied for recipe in loaded for varied in vary(recipe, str(variants))]
     chosen = [name for name in ([targets] if isinstance(targets, str) else targets) if name != EVERY_TARGET]
     out, imports = Path(out).expanduser(), imports or needed_imports(loaded)
-    planned, cells = plan_sweep(out, loaded, list(seeds), chosen, baseline)
+    planned, cells = plan_sweep(out, loaded, list(seeds), chosen, baseline, imports)
     try:
         failed = run_cells(planned, cells, imports)
     finally:
@@ -100,8 +100,8 @@ def tune(
 ) -> dict[str, Any] | None:
     """Searches for better settings as `dgtf tune` does, and never reads `target`. Call it again to go on.
 
-    The result has the best trial's `values` and `score`, the number of `trials`, and the `recipe` file with those
-    values. A worker of a distributed search gets None. `imports` is as for `dgtf.sweep`.
+    The result has the best trial's `values` and `score`, the `findings` of its runs, the number of `trials`, and the
+    `recipe` file with those values. A worker of a distributed search gets None. `imports` is as for `dgtf.sweep`.
 
     Example:
         dgtf.train(dgtf.tune("pacs_vdn_cpu", target="sketch", out="runs/search")["recipe"])

@@ -18,6 +18,12 @@ class _Scores(_Record):
     recall: dict[str, float]
 
 
+class _Finding(_Record):
+    kind: str
+    summary: str
+    details: list[str]
+
+
 class Result(_Record):
     recipe: str
     method: str
@@ -37,6 +43,7 @@ class Result(_Record):
     target_accuracy: float | None
     target_balanced_accuracy: float | None
     domains: dict[str, _Scores]
+    findings: list[_Finding] = Field(default_factory=list)
 
 
 _Rows = list[Annotated[list[Any], Field(min_length=4)]]
@@ -47,6 +54,7 @@ class Split(_Record):
     train: _Rows
     validation: _Rows
     target: _Rows = Field(default_factory=list)
+    overlap: _Rows = Field(default_factory=list)
 
 
 class _Step(_Record):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dgtf import files, records
 from dgtf.errors import InputError
+from dgtf.findings import UNTRAINED, findings_in, warn_of
 from dgtf.recipe.loading import read_table
 
 if TYPE_CHECKING:
@@ -34,6 +35,18 @@ class Run:
             problem = "has not finished: train it on with --resume" if started else "is not a run folder"
             raise InputError(f"{path} has no result.json, so it {problem}.")
         return run
+
+    @classmethod
+    def holding(cls, model: object) -> "Run | None":
+        """The finished run that a model's path is, or lies just inside."""
+        if not isinstance(model, str | Path) or "://" in str(model):
+            return None
+        path = Path(model).expanduser().resolve()
+        runs = map(cls, [path, *path.parents[:2]])
+        return next((run for run in runs if run.is_finished and run.split_file.is_file()), None)
+
+    def warn_if_untrained(self) -> None:
+        warn_of(findings_in(self.result, *UNTRAINED))
 
     @property
     def is_finished(self) -> bool:

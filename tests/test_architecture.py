@@ -6,8 +6,8 @@ import pytest
 
 import dgtf
 
-ORDER = "errors text progress files records quiet keras_internals settings augment networks stepping methods recipe"
-ORDER += " data runs evaluation deploy training experiments commands cli __main__"
+ORDER = "errors text findings progress files records quiet keras_internals settings augment networks stepping"
+ORDER += " methods recipe data runs evaluation deploy training experiments commands cli __main__"
 
 
 def import_graph(root):

@@ -73,6 +73,12 @@ def test_a_released_export_predicts_as_it_did(released, place):
     assert found.probabilities == pytest.approx(dict(zip(run.result["classes"], odds / odds.sum(), strict=True)), 1e-4)
 
 
+def test_a_released_run_knows_its_own_images_and_that_it_learned_nothing(released):
+    result = dgtf.evaluate(released / "finished/erm", released / "images")
+    assert (result["overlap"], result["unseen"]["images"]) == (36, 12)
+    assert [finding["kind"] for finding in result["findings"]] == ["overlap", "chance"]
+
+
 @pytest.mark.slow
 def test_a_released_run_is_still_finished_and_can_be_exported_and_reported(released, tmp_path):
     run = Run(released / "finished/erm")
@@ -81,6 +87,7 @@ def test_a_released_run_is_still_finished_and_can_be_exported_and_reported(relea
     assert "Confusion" in dgtf.report(run.path).read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_released_sweep_and_search_go_on_without_training_again(released, monkeypatch):
     for module in ("sweep", "tuning"):
         monkeypatch.setattr(f"dgtf.experiments.{module}.launch", lambda *_: pytest.fail("It trained again."))

@@ -26,6 +26,7 @@ from dgtf.text import percent
 def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool, **flags: Any) -> None:
     """Train a recipe, test it on the held-out domain, and export it."""
     from dgtf import commands
+    from dgtf.findings import UNTRAINED, findings_in
     from dgtf.recipe.schema import EVERY_TARGET
     from dgtf.training.request import default_folder, requested_recipe
 
@@ -42,6 +43,8 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     show_scores(result["domains"])
     tested = f", target {result['target']} {percent(result['target_accuracy'])}" if result["target"] else ""
     terminal.say(f"Accuracy: validation {percent(result['val_accuracy'])}{tested}.")
+    if findings_in(result, *UNTRAINED):
+        terminal.say("This model diverged or stayed at chance: do not use it.")
     terminal.say(f"The run is in {place}, and its SavedModel in {out / 'savedmodel' / '1'}.")
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
@@ -27,16 +27,25 @@ class Examples:
     def load(cls, index: Index, classes: list[str], size: tuple[int, int], resize: str) -> Self:
         decoded = DecodedImages(index, size, resize)
         unreadable = {str(index.root / index.paths[row]): reason for row, reason in decoded.faults.items()}
-        images, rows = decoded.without_faults()
-        return cls(index[rows], label_numbers(index.labels[rows], classes), images, unreadable)
+        rows = np.setdiff1d(np.arange(len(index)), list(decoded.faults))
+        return cls(index[rows], label_numbers(index.labels[rows], classes), decoded[rows], unreadable)
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, index=self.index[rows], labels=self.labels[rows], images=self.images[rows])
 
     @property
     def checksum(self) -> int:
         """Of the pixels and labels, in order."""
         return zlib.crc32(np.stack([self.images.checksums, self.labels]).tobytes())
+
+    def recorded(self) -> list[list]:
+        """The rows as `split.json` has them."""
+        index, images = self.index, self.images
+        columns = index.paths, index.labels, index.domains, images.checksums.tolist(), images.fingerprints
+        return list(map(list, zip(*columns, strict=True)))
 
     def in_order(self, batch_size: int = 64) -> Iterator[np.ndarray]:
         for start in range(0, len(self), batch_size):

@@ -14,11 +14,12 @@ from typing import Self
 import numpy as np
 
 from dgtf import files, progress
-from dgtf.data.decoding import DECODER_VERSION, UnreadableImage
+from dgtf.data.decoding import DECODER_VERSION, UnreadableImage, decode
+from dgtf.data.fingerprints import fingerprint
 from dgtf.data.index import Index
-from dgtf.data.resizing import load_image
+from dgtf.data.resizing import resized
 
-_FORMAT = 1
+_FORMAT = 2
 _SHARD_IMAGES = 1024
 _KEPT_SECONDS = 30 * 24 * 3600
 
@@ -26,7 +27,8 @@ _KEPT_SECONDS = 30 * 24 * 3600
 class DecodedImages:
     """The images of an index at one size.
 
-    A shard is the pixels of up to 1,024 images of one domain, then their checksums or faults as JSON.
+    A shard is the pixels of up to 1,024 images of one domain, then as JSON each one's fault, or its checksum and
+    fingerprint.
     It appears whole or not at all, and its name covers its files' sizes and times, so it is never stale.
     Rows are read, not mapped, so memory does not grow with the data.
     """
@@ -39,6 +41,7 @@ class DecodedImages:
         self._shards: list[Path] = []
         self._places = np.zeros((len(index), 2), np.int64)
         self.checksums = np.zeros(len(index), np.int64)
+        self.fingerprints = np.full(len(index), "", object)
         self.faults: dict[int, str] = {}
         folder = files.cache_folder("decoded")
         with progress.task("Reading images", len(index)) as advance, ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -53,12 +56,12 @@ class DecodedImages:
     def __len__(self) -> int:
         return len(self._places)
 
-    def without_faults(self) -> tuple[Self, np.ndarray]:
-        """The readable images, and their rows."""
-        rows = np.setdiff1d(np.arange(len(self)), list(self.faults))
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        """`rows` must be readable ones."""
         kept = copy(self)
-        kept._places, kept.checksums, kept.faults = self._places[rows], self.checksums[rows], {}
-        return kept, rows
+        kept._places, kept.faults = self._places[rows], {}
+        kept.checksums, kept.fingerprints = self.checksums[rows], self.fingerprints[rows]
+        return kept
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         images = np.empty((len(rows), *self.size, 3), np.uint8)
@@ -84,9 +87,9 @@ class DecodedImages:
             if isinstance(outcome, str):
                 self.faults[int(row)] = outcome
             else:
-                self.checksums[row] = outcome
+                self.checksums[row], self.fingerprints[row] = outcome
 
-    def _outcomes(self, shard: Path, count: int) -> list[int | str]:
+    def _outcomes(self, shard: Path, count: int) -> list[list | str]:
         os.utime(shard)
         with shard.open("rb") as file:
             file.seek(count * self._image_bytes)
@@ -100,12 +103,13 @@ class DecodedImages:
                 outcomes.append(outcome)
             file.write(json.dumps(outcomes).encode())
 
-    def _load(self, path: Path) -> tuple[bytes, int | str]:
+    def _load(self, path: Path) -> tuple[bytes, list | str]:
         try:
-            pixels = load_image(path, self.size, self.resize).tobytes()
+            original = decode(path)
         except UnreadableImage as error:
             return bytes(self._image_bytes), str(error)
-        return pixels, zlib.crc32(pixels)
+        pixels = resized(original, self.size, self.resize).tobytes()
+        return pixels, [zlib.crc32(pixels), fingerprint(original)]
 
 
 def _forget_unused(folder: Path) -> None:

@@ -20,14 +20,17 @@ def resize_image(image: tf.Tensor, size: tuple[int, int], mode: str) -> tf.Tenso
         image = tf.image.resize_with_crop_or_pad(image, kept[0], kept[1])
     elif mode == "pad":
         scaled = tf.maximum(tf.cast(tf.round(tf.cast(shape, tf.float32) * tf.reduce_min(ratios)), tf.int32), 1)
-    resized = tf.saturate_cast(tf.round(tf.image.resize(image, scaled, antialias=True)), tf.uint8)
+    pixels = tf.saturate_cast(tf.round(tf.image.resize(image, scaled, antialias=True)), tf.uint8)
     if mode == "pad":
-        resized = tf.image.resize_with_crop_or_pad(resized, *size)
-    return tf.ensure_shape(resized, [*size, 3])
+        pixels = tf.image.resize_with_crop_or_pad(pixels, *size)
+    return tf.ensure_shape(pixels, [*size, 3])
 
 
 def load_image(path: Path, size: tuple[int, int], mode: str) -> np.ndarray:
-    pixels = decode(path)
+    return resized(decode(path), size, mode)
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int], mode: str) -> np.ndarray:
     return pixels if pixels.shape[:2] == size else _resizer(size, mode)(tf.constant(pixels)).numpy()
 
 

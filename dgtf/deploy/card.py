@@ -7,6 +7,7 @@ import jinja2
 import tomli_w
 
 from dgtf import __version__
+from dgtf.findings import UNTRAINED, findings_in
 from dgtf.text import markdown, percent
 
 
@@ -22,5 +23,13 @@ def model_card(result: dict[str, Any], recipe: dict[str, Any], kind: str, check:
     data = {**recipe["data"], "path": Path(recipe["data"]["path"]).name}
     toml = tomli_w.dumps({**recipe, "data": data})
     return environment.get_template("card.md.j2").render(
-        result=result, recipe=recipe, data=data, toml=toml, kind=kind, check=check, version=__version__
+        result=result,
+        findings=findings_in(result),
+        untrained=findings_in(result, *UNTRAINED),
+        recipe=recipe,
+        data=data,
+        toml=toml,
+        kind=kind,
+        check=check,
+        version=__version__,
     )

@@ -62,6 +62,7 @@ def export(
     if quantize and format != "tflite":
         raise InputError("Only TFLite is quantized: add --format tflite.")
     finished, root = Run.finished(run), None if data is None else open_data(locate(data)).root
+    finished.warn_if_untrained()
     validation = finished.rows("validation", root)
     if not any(map(Path.exists, _spread(validation).files)):
         raise InputError(f"The run's images are no longer in {validation.root}. Say where they are with --data PATH.")

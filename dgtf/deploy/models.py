@@ -39,6 +39,8 @@ def open_model(model: str | Path | Classifier, timeout: float = 30.0) -> Model:
     if str(model).startswith("grpc://"):
         return GrpcModel(str(model), timeout)
     path = Path(model).expanduser()
+    if source := Run.holding(path):
+        source.warn_if_untrained()
     if path.is_file() and path.suffix.lower() == ".keras":
         return KerasModel(load_classifier(path))
     if path.is_file() and path.suffix.lower() == ".tflite":

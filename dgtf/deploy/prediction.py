@@ -19,9 +19,11 @@ from dgtf.data.readers.manifest import MANIFESTS, read_ids
 from dgtf.data.walking import images_under
 from dgtf.deploy.models import Model, open_model
 from dgtf.errors import InputError, abridge
-from dgtf.evaluation.scores import report_unknown_classes, score, score_by_domain
+from dgtf.evaluation.audit import audit
+from dgtf.evaluation.scores import score, score_by_domain
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
+from dgtf.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +74,9 @@ def evaluate(
     The result has `accuracy`, `balanced_accuracy`, `calibration_error` and `recall`, the same under
     `domains` for each domain, and what was left out: `unreadable` and `unknown_classes`.
     Classes are renamed, merged and dropped as they were for the model's training.
+
+    `findings` says what qualifies the scores. For a model in its run folder, `overlap` counts the images that it
+    was trained or validated on, and `unseen` has the scores without them. Otherwise both are None.
     """
     rows = open_data(locate(data))
     if target is not None:
@@ -89,7 +94,7 @@ def evaluate(
     return {
         **score(labels, probabilities, opened.class_names),
         "domains": score_by_domain(labels, probabilities, rows.domains, opened.class_names),
-        "unknown_classes": report_unknown_classes(labels, rows.labels),
+        **audit(Run.holding(model), rows, labels, probabilities, opened.class_names),
         "unreadable": unreadable,
     }
 

@@ -1,19 +1,16 @@
 """Accuracy and calibration, from labels and probabilities. A label of -1 is a class that the model lacks."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from dgtf.errors import abridge
-
-log = logging.getLogger(__name__)
-
 MEASURES = ("accuracy", "balanced_accuracy", "calibration_error")
+NO_SCORES: dict[str, Any] = {"images": 0, **dict.fromkeys(MEASURES), "recall": {}}
 _BINS = 15
 _TEMPERATURES = (0.25, 10.0)  # Bounded: a validation set with no mistakes would ask for zero.
 
@@ -21,7 +18,7 @@ _TEMPERATURES = (0.25, 10.0)  # Bounded: a validation set with no mistakes would
 def score(labels: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     labels, probabilities = labels[labels >= 0], probabilities[labels >= 0]
     if not len(labels):
-        return {"images": 0, "accuracy": None, "balanced_accuracy": None, "calibration_error": None, "recall": {}}
+        return deepcopy(NO_SCORES)
     correct = probabilities.argmax(axis=1) == labels
     recall = {classes[label]: float(correct[labels == label].mean()) for label in np.unique(labels)}
     return {
@@ -47,15 +44,8 @@ def mean_scores(domains: Iterable[dict[str, Any]]) -> dict[str, float | None]:
     return {name: float(np.mean([scores[name] for scores in scored])) if scored else None for name in MEASURES}
 
 
-def report_unknown_classes(labels: np.ndarray, names: np.ndarray) -> dict[str, int]:
-    unknown = dict(Counter(names[labels < 0]))
-    if unknown:
-        log.warning(
-            "%d images have a class that the model was not trained on (%s). The scores leave them out.",
-            sum(unknown.values()),
-            abridge(sorted(unknown)),
-        )
-    return unknown
+def unknown_classes(labels: np.ndarray, names: np.ndarray) -> dict[str, int]:
+    return dict(Counter(names[labels < 0]))
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:

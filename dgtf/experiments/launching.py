@@ -16,6 +16,8 @@ from dgtf.errors import InputError
 from dgtf.methods.catalogue import METHODS
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
+from dgtf.runs import Run
+from dgtf.training.provenance import is_confirmed
 from dgtf.training.request import keep_precision, recipe_changes
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,16 @@ def launch(recipe_file: Path, out: Path, flags: Sequence[str], imports: Sequence
     if status == -9:
         log.warning("The run was killed. If memory ran out, lower train.batch_size or data.image_size.")
     return status
+
+
+def check_images_unchanged(run: Run, data: str, stamp: str, imports: Sequence[str]) -> None:
+    """Refuses to go on with a study whose finished `run` had other images than `data` has now."""
+    if not run.split_file.exists() or is_confirmed(run, stamp):
+        return
+    # Resuming a finished run compares them. In this process, TensorFlow would take the GPU from the runs to come.
+    log.info("Comparing the images with those of %s.", run.path)
+    if launch(run.recipe_file, run.path, [f"--data={data}"] if data else [], imports):
+        raise InputError(f"The result in {run.path} may not hold for these images, for the reason above.")
 
 
 def _relay(lines: Iterable[str]) -> None:

@@ -13,11 +13,12 @@ import jinja2
 from PIL import Image
 
 from dgtf import __version__, files, progress
-from dgtf.errors import InputError
+from dgtf.errors import InputError, abridge
 from dgtf.experiments import charts
 from dgtf.experiments.figures import Figures, fgsm_chart
 from dgtf.experiments.summary import Summary
 from dgtf.experiments.sweep import Sweep
+from dgtf.findings import TARGET_AT_CHANCE, UNTRAINED, findings_in
 from dgtf.runs import Run
 from dgtf.text import percent
 from dgtf.training.request import final_command
@@ -63,19 +64,25 @@ def _run_page(run: Run, data: str | Path | None) -> dict[str, Any]:
     if result[f"target_{metric}"] is None:
         answer += ". No unseen domain was tested: a sweep measures what to expect on one."
     else:
-        answer += f", and {percent(result[f'target_{metric}'])} on the unseen domain {result['target']}."
+        several = len(result.get("targets", ())) > 1
+        where = f"domains {abridge(result['targets'])}, on average" if several else f"domain {result['target']}"
+        answer += f", and {percent(result[f'target_{metric}'])} on the unseen {where}."
+    if unfit := findings_in(result, *UNTRAINED, TARGET_AT_CHANCE):
+        answer = f"{unfit[0].summary} {answer}"
     names = ("accuracy", "balanced_accuracy", "calibration_error")
     rows = [
         [name, own["role"], own["images"], *(percent(own[key]) for key in names)]
         for name, own in result["domains"].items()
     ]
     notes = [f"One run, with seed {result['seed']}: {result['steps']} steps of {result['batch_size']} images."]
+    notes += result.get("data_notes", [])
     if result["target_seen_in_tuning"]:
         notes.append("Tuning saw the target domain, so its score is optimistic.")
     return {
         "title": result["recipe"],
         "answer": answer,
-        "command": final_command(run.recipe_file),
+        "command": None if unfit else final_command(run.recipe_file),
+        "findings": findings_in(result),
         "table": [["Domain", "Role", "Images", "Accuracy", "Balanced accuracy", "Calibration error"], *rows],
         "notes": notes,
         "parts": {"": _draw(_run_drawings(Figures(run.path, data=data)))},
@@ -102,7 +109,7 @@ def _sweep_page(summary: Summary, data: str | Path | None) -> dict[str, Any]:
             drawings = _run_drawings(figures[name])
             del drawings["FGSM attack"]
             parts[f"{name}: {where}"] = _draw(drawings)
-    return {**outcome, "title": sweep.path.resolve().name, "parts": parts}
+    return {**outcome, "title": sweep.path.resolve().name, "findings": [], "parts": parts}
 
 
 def _validation_curve(run: Run) -> tuple[list[float], list[float]]:

@@ -9,14 +9,16 @@ from typing import Any
 from scipy.special import stdtrit
 
 from dgtf import files
+from dgtf.errors import abridge
 from dgtf.experiments.sweep import Cell, Sweep
-from dgtf.text import latex_table, markdown_table
+from dgtf.findings import TARGET_AT_CHANCE, UNTRAINED, findings_in
+from dgtf.text import latex_table, markdown, markdown_table
 from dgtf.training.request import final_command
 
 _COLUMNS = (
     "method", "steps", "batch_size", "val_accuracy", "val_balanced_accuracy", "target_accuracy",
     "target_balanced_accuracy", "target_calibration_error", "target_seen_in_tuning", "images_per_second",
-    "processor_seconds", "precision",
+    "processor_seconds", "precision", "target_overlap",
 )  # fmt: skip
 
 
@@ -100,15 +102,42 @@ class Summary:
         budgets = {(cell.target, result["steps"] * result["batch_size"]) for cell, result in self.results.items()}
         if len(budgets) > len({target for target, _ in budgets}):
             notes.append("The recipes trained on different numbers of images.")
+        notes += dict.fromkeys(note for result in self.results.values() for note in result.get("data_notes", []))
+        by_kind: dict[str, dict[Cell, str]] = {}
+        for cell, result in self.results.items():
+            for finding in findings_in(result):
+                by_kind.setdefault(finding.kind, {}).setdefault(cell, finding.summary)
+        for kind, summaries in by_kind.items():
+            (cell, summary), mark = next(iter(summaries.items())), "* " if kind in UNTRAINED else ""
+            notes.append(f"{mark}In {len(summaries)} of {len(self.results)} runs, as in that of {cell}: {summary}")
         return notes
+
+    def fault(self, recipe: str) -> str | None:
+        """Why a recipe cannot be recommended, whatever its rank."""
+        results = [result for cell, result in self.results.items() if cell.recipe == recipe]
+        if failed := sum(bool(findings_in(result, *UNTRAINED)) for result in results):
+            return f"{failed} of the {len(results)} runs of {recipe} diverged or stayed at chance"
+        if results and all(findings_in(result, TARGET_AT_CHANCE) for result in results):
+            return f"{recipe} is at chance on every unseen domain"
+        return None
 
     def verdict(self) -> tuple[str, str | None]:
         """The answer in plain words, and the recipe to use."""
+        answer, winner = self._compare()
+        if winner and (fault := self.fault(winner)):
+            return f"No recipe is recommended: {fault}.", None
+        return answer, winner
+
+    def _compare(self) -> tuple[str, str | None]:
         means = {recipe: statistics.fmean(own.values()) for recipe in self.recipes if (own := self.averages(recipe))}
         if self.baseline not in means:
+            if unscored := {cell.target for cell, result in self.results.items() if result["target_accuracy"] is None}:
+                return f"No answer: no image of {abridge(sorted(unscored))} could be scored. The notes say why.", None
             return f"No answer yet: {self.baseline} has not finished all targets with any seed.", None
         rivals = [
-            recipe for recipe in means if recipe != self.baseline and self.difference(recipe, self.baseline).values
+            recipe
+            for recipe in means
+            if recipe != self.baseline and self.difference(recipe, self.baseline).values and not self.fault(recipe)
         ]
         if not rivals:
             return f"{self.baseline} averages {means[self.baseline]:.1f}% on unseen domains.", self.baseline
@@ -144,14 +173,15 @@ class Summary:
         """`results.csv` with a row for each run, and the table as CSV, Markdown and LaTeX."""
         folder, table = self.sweep.path, self.table()
         with files.spreadsheet(folder / "results.csv") as write:
-            write(["recipe", "target", "seed", "finished", *_COLUMNS])
+            write(["recipe", "target", "seed", "finished", *_COLUMNS, "findings"])
             for cell in self.sweep.cells:
                 result = self.results.get(cell, {})
-                write([cell.recipe, cell.target, cell.seed, bool(result), *map(result.get, _COLUMNS)])
+                kinds = " ".join(dict.fromkeys(finding.kind for finding in findings_in(result)))
+                write([cell.recipe, cell.target, cell.seed, bool(result), *map(result.get, _COLUMNS), kinds])
         with files.spreadsheet(folder / "table.csv") as write:
             for row in table:
                 write(row)
-        files.write_text(folder / "table.md", f"{markdown_table(table)}\n{' '.join(self.notes())}\n")
+        files.write_text(folder / "table.md", f"{markdown_table(table)}\n{markdown(' '.join(self.notes()))}\n")
         files.write_text(folder / "table.tex", latex_table(table))
 
     def _by_seed(self, recipe: str, target: str) -> dict[int, dict[str, Any]]:
@@ -159,5 +189,7 @@ class Summary:
         return {cell.seed: self.results[cell] for cell in cells}
 
     def _entry(self, recipe: str, target: str) -> str:
-        was_seen = any(result["target_seen_in_tuning"] for result in self._by_seed(recipe, target).values())
-        return f"{Estimate(list(self.scores(recipe, target).values()))}{'†' if was_seen else ''}"
+        results = self._by_seed(recipe, target).values()
+        seen = "†" if any(result["target_seen_in_tuning"] for result in results) else ""
+        failed = "*" if any(findings_in(result, *UNTRAINED) for result in results) else ""
+        return f"{Estimate(list(self.scores(recipe, target).values()))}{seen}{failed}"

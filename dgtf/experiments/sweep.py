@@ -12,11 +12,12 @@ from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import find_targets, possible_targets
 from dgtf.errors import InputError, suggest
-from dgtf.experiments.launching import launch, pin_recipe
+from dgtf.experiments.launching import check_images_unchanged, launch, pin_recipe
 from dgtf.recipe.loading import find_recipe, flatten, load_recipe, read_table
 from dgtf.recipe.schema import Recipe, target_text
 from dgtf.runs import Run
 from dgtf.training.plan import make_plan
+from dgtf.training.provenance import data_stamp
 from dgtf.training.request import folder_name, has_progress
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,12 @@ def vary(recipe: Recipe, variants: str) -> list[Recipe]:
 
 
 def plan_sweep(
-    out: Path, recipes: Sequence[Recipe], seeds: Sequence[int], targets: Sequence[str] = (), baseline: str | None = None
+    out: Path,
+    recipes: Sequence[Recipe],
+    seeds: Sequence[int],
+    targets: Sequence[str] = (),
+    baseline: str | None = None,
+    imports: Sequence[str] = (),
 ) -> tuple[Sweep, list[Cell]]:
     """Adds cells to the sweep in `out`, new or not. Gives the whole sweep, and the cells that were asked for."""
     names = [recipe.name for recipe in recipes]
@@ -92,6 +98,9 @@ def plan_sweep(
         for target in by_recipe[recipe.name]:
             if (recipe.name, target) in fresh:
                 make_plan(recipe.settled(data={"target": target}), indexes[recipe.name])
+    if (out / "sweep.json").exists():
+        for place, index in opened.items():
+            _check_finished(Sweep.open(out), place, index, imports)
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".lock"):
         first_erm = next((recipe.name for recipe in recipes if recipe.method.name == "erm"), names[0])
@@ -127,6 +136,16 @@ def run_cells(sweep: Sweep, cells: Sequence[Cell], imports: Sequence[str] = ()) 
         except Timeout:
             log.info("Another process has the run of %s.", cell)
     return failed
+
+
+def _check_finished(sweep: Sweep, place: tuple[str, str], index: Index, imports: Sequence[str]) -> None:
+    """One run stands for a recipe's seeds on a target: each was made only after this check of the others."""
+    runs = {(cell.recipe, cell.target): run for cell in sweep.cells if (run := sweep.run_of(cell)).is_finished}
+    stamp = data_stamp(index) if runs else ""
+    for (name, _), run in runs.items():
+        data = Run(sweep.recipe_file(name).parent).recipe["data"]
+        if (data["path"], data["dataset"]) == place:
+            check_images_unchanged(run, data["path"], stamp, imports)
 
 
 def _targets(recipe: Recipe, index: Index, chosen: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ import logging
 import os
 import statistics
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,21 @@ from dgtf import files
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import find_targets, possible_targets
 from dgtf.errors import InputError, RunError
-from dgtf.experiments.launching import BAD_INPUT, launch, pin_recipe
+from dgtf.experiments.launching import BAD_INPUT, check_images_unchanged, launch, pin_recipe
+from dgtf.findings import UNTRAINED, Finding, findings_in
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import NO_TARGET, Range, Recipe
 from dgtf.runs import Run
 from dgtf.settings.base import MethodSettings
 from dgtf.training.plan import make_plan
+from dgtf.training.provenance import data_stamp
 
 log = logging.getLogger(__name__)
 
 _FULL_LENGTH = 9  # Hyperband's "epochs": a trial trains for a ninth, a third or all of the recipe's steps.
+_NOTHING_LEARNED = (
+    "Every trial diverged or stayed at chance, so best.toml is not recommended. Search with more --steps."
+)
 
 
 def search_space(recipe: Recipe) -> dict[str, Range]:
@@ -60,6 +66,9 @@ def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) 
     if not (out / "search.toml").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
         raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
     pin_recipe(out / "search.toml", sealed, has_results=any(out.glob("oracle/trial_*")))
+    stamp = data_stamp(index)
+    for run in {file.parent.name: Run(file.parent) for file in sorted(out.glob("trials/*/*/result.json"))}.values():
+        check_images_unchanged(run, recipe.data.path, stamp, imports)
 
     if "KERASTUNER_ORACLE_PORT" in os.environ:
         os.environ.setdefault("KERASTUNER_ORACLE_IP", "127.0.0.1")  # The chief's port has no authentication.
@@ -77,13 +86,28 @@ def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) 
     finished = [trial for trial in oracle.trials.values() if trial.status == "COMPLETED"]
     if not finished:
         raise RunError("Every trial failed; the messages above say why. Narrow tune.space.")
+    found = {trial.trial_id: _findings(out / "trials" / trial.trial_id) for trial in finished}
+    trained = [trial for trial in finished if not any(each.kind in UNTRAINED for each in found[trial.trial_id])]
     # A short Hyperband trial is not comparable with a full one.
-    best = max(finished, key=lambda trial: (trial.hyperparameters.values.get("tuner/epochs", 0), trial.score))
+    best = max(trained or finished, key=lambda each: (each.hyperparameters.values.get("tuner/epochs", 0), each.score))
+    if not trained:
+        log.warning(_NOTHING_LEARNED)
     values = _values(best.hyperparameters, space)
     seen = sorted({*recipe.tune.seen_domains, *sources, *filter(None, [recipe.data.validation_domain])})
     tuned = load_recipe(recipe, {**values, "name": f"{recipe.name}_tuned", "tune.seen_domains": seen})
-    files.write_text(out / "best.toml", tuned.to_toml())
-    return {"values": values, "score": float(best.score), "trials": len(finished), "recipe": out / "best.toml"}
+    files.write_text(out / "best.toml", ("" if trained else f"# {_NOTHING_LEARNED}\n") + tuned.to_toml())
+    return {
+        "values": values,
+        "score": float(best.score),
+        "findings": list(map(asdict, found[best.trial_id])),
+        "trials": len(finished),
+        "recipe": out / "best.toml",
+    }
+
+
+def _findings(trial: Path) -> list[Finding]:
+    results = (Run(file.parent).result for file in sorted(trial.glob("*/result.json")))
+    return list({each.summary: each for result in results for each in findings_in(result)}.values())
 
 
 class _Tuner(keras_tuner.Tuner):
@@ -119,6 +143,10 @@ class _Tuner(keras_tuner.Tuner):
                 log.warning("Trial %s failed. The search goes on.", trial.trial_id)
                 raise keras_tuner.errors.FailedTrialError(f"exit status {status}")
             scores.append(run.result[f"{'val' if fold == NO_TARGET else 'target'}_{train.metric}"])
+            if scores[-1] is None:
+                raise keras_tuner.errors.FatalError(
+                    f"No image of {fold} can be scored, for the reason above. Put that domain in data.exclude."
+                )
             for model in (run.classifier_file, run.method_file, run.path / "savedmodel"):
                 files.remove(model)  # A search would fill the disk with them.
         log.info("Trial %s scored %.1f%%.", trial.trial_id, 100 * statistics.fmean(scores))

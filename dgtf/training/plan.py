@@ -5,8 +5,10 @@ import math
 from dataclasses import dataclass
 
 from dgtf.data.index import Index
+from dgtf.data.inspection import name_findings
 from dgtf.data.protocol import Sources, find_targets, select_sources
 from dgtf.errors import InputError
+from dgtf.findings import Finding
 from dgtf.recipe.schema import Recipe, target_text
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,7 @@ class Plan:
     sources: Sources
     targets: list[str]  # Their names, and none of their rows.
     replicas: int
+    findings: list[Finding]  # What the sources' names give away. Their pixels are checked as they are read.
 
     @property
     def domains_per_step(self) -> int:
@@ -32,6 +35,7 @@ def make_plan(recipe: Recipe, index: Index, *, replicas: int = 1, earlier: Recip
     targets, sources, train = find_targets(index, recipe.data), select_sources(index, recipe.data), recipe.train
     count = len(sources.domains)
     recipe.method.check_domains(count)
+    findings = _check_names(recipe, sources, has_begun=earlier is not None)
     setting = train.domains_per_step or (
         earlier.train.domains_per_step if earlier else _few_if_crowded(recipe, count, train.batch_size // replicas)
     )
@@ -43,7 +47,16 @@ def make_plan(recipe: Recipe, index: Index, *, replicas: int = 1, earlier: Recip
         data={"target": target_text(targets)},
         train={"batch_size": batch_size, "steps": steps, "domains_per_step": setting},
     )
-    return Plan(resolved, sources, targets, replicas)
+    return Plan(resolved, sources, targets, replicas, findings)
+
+
+def _check_names(recipe: Recipe, sources: Sources, *, has_begun: bool) -> list[Finding]:
+    findings = name_findings(sources.train, sources.validation)
+    if (refusal := next((each for each in findings if each.stops_training), None)) and not has_begun:
+        raise InputError(refusal.summary)
+    # A benchmark is scored as it is published.
+    is_met = recipe.data.dataset != "own" or (recipe.data.balance_classes and recipe.train.metric != "accuracy")
+    return [each for each in findings if not (each.kind == "imbalance" and is_met)]
 
 
 def _few_if_crowded(recipe: Recipe, domains: int, batch_size: int) -> int:

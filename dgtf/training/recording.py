@@ -1,6 +1,7 @@
 """Writes a run folder."""
 
-import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +12,33 @@ from filelock import FileLock, Timeout
 from scipy.special import softmax
 
 from dgtf import __version__, files
+from dgtf.data import inspection
 from dgtf.data.batches import Examples
-from dgtf.data.index import Index, fold
+from dgtf.data.index import Index, Row, fold
 from dgtf.data.protocol import test_rows
 from dgtf.data.sheets import contact_sheet
 from dgtf.deploy.exporting import Publisher
-from dgtf.errors import InputError, abridge
+from dgtf.errors import InputError
 from dgtf.evaluation.inference import Logits
 from dgtf.evaluation.scores import (
     MEASURES,
+    NO_SCORES,
     fit_temperature,
     mean_scores,
-    report_unknown_classes,
     score,
     score_by_domain,
+    unknown_classes,
 )
+from dgtf.findings import Finding, learning_findings, warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.precision import float32_copy
 from dgtf.runs import FORMAT, Run
+from dgtf.training.provenance import check_same_images
 from dgtf.training.request import check_folder, has_progress
 from dgtf.training.trainer import Trainer
 
-log = logging.getLogger(__name__)
-
 _PICTURED = 12
+_SOURCE_ROLES = ("train", "validation")
 
 
 class Recorder:
@@ -42,13 +46,14 @@ class Recorder:
 
     def __init__(self, run: Run, trainer: Trainer) -> None:
         self.run, self.trainer, self._lock = run, trainer, FileLock(run.path / ".lock", timeout=0)
-        self.split = {
+        self.split: dict[str, Any] = {
             "format": FORMAT,
             "root": str(trainer.train.index.root),
-            "columns": ["path", "class", "domain", "checksum"],
-            "train": _rows(trainer.train),
-            "validation": _rows(trainer.validation),
+            "columns": ["path", "class", "domain", "checksum", "fingerprint"],
+            "train": trainer.train.recorded(),
+            "validation": trainer.validation.recorded(),
         }
+        self.findings: list[Finding] = []
 
     def begin(self, *, resume: bool) -> dict[str, Any] | None:
         """Takes the folder and restores its checkpoint. If another process has just finished it, gives that result."""
@@ -63,7 +68,7 @@ class Recorder:
         if self.run.is_finished:
             return self.run.result
         if has_progress(self.run):
-            self._check_same_data()
+            check_same_images(self.run, {role: self.split[role] for role in _SOURCE_ROLES})
         else:
             files.remove(self.run.path / "logs")
         for folder in (self.run.path, self.run.checkpoints):
@@ -72,6 +77,7 @@ class Recorder:
         files.write_json(self.run.split_file, self.split, indent=None)
         files.write_text(self.run.recipe_file, self.trainer.recipe.to_toml())
         self.tensorboard = tf.summary.create_file_writer(str(self.run.path / "logs"))
+        self._check_sources()
         self.trainer.restore(self.run.checkpoints)
         return None
 
@@ -106,12 +112,9 @@ class Recorder:
 
         result = self._describe(classifier)
         self._add_scores(result, "val", trainer.validation, validation_logits)
-        if result["val_balanced_accuracy"] < 1.1 / len(trainer.classes):
-            log.warning("Validation is at chance: the model has learned nothing. Train longer, or check the labels.")
-        rows = test_rows(index, *trainer.plan.targets)
-        tested = Examples.load(rows, trainer.classes, classifier.image_size, classifier.resize)
-        self._add_scores(result, "target", tested, logits(tested, "Testing"))
-        files.write_json(run.split_file, {**self.split, "target": _rows(tested)}, indent=None)
+        self._test(result, test_rows(index, *trainer.plan.targets), logits)
+        self._note(learning_findings(result, trainer.journal.records))
+        result["findings"] = list(map(asdict, self.findings))
 
         publisher = Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index)
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
@@ -119,6 +122,37 @@ class Recorder:
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
         files.remove(run.checkpoints)
         return run.result
+
+    def _note(self, findings: Iterable[Finding]) -> None:
+        self.findings += (new := list(findings))
+        warn_of(new)
+
+    def _check_sources(self) -> None:
+        trainer = self.trainer
+        self._note(trainer.plan.findings)
+        self._note(inspection.unreadable_findings("source", trainer.train.unreadable | trainer.validation.unreadable))
+        self._note(
+            inspection.duplicate_findings([*_pictures(trainer.train, "train"), *_pictures(trainer.validation, "val")])
+        )
+
+    def _test(self, result: dict[str, Any], rows: Index, logits: Logits) -> None:
+        """Scores the target without the images that training has seen."""
+        data = self.trainer.recipe.data
+        tested = Examples.load(rows, self.trainer.classes, data.image_size, data.resize)
+        seen = {row[4]: row[0] for role in _SOURCE_ROLES for row in self.split[role]}
+        twins = [seen.get(each) for each in tested.images.fingerprints]
+        is_new = np.array([twin is None for twin in twins], bool)
+        unseen, copies = tested[is_new], tested[~is_new]
+        self._add_scores(result, "target", unseen, logits(unseen, "Testing"))
+        result["target_overlap"] = len(copies)
+        for name in self.trainer.plan.targets:  # One that is nothing but copies keeps its row.
+            scores = result["domains"].setdefault(name, {"role": "target", **NO_SCORES})
+            scores["overlap"] = int((copies.index.domains == name).sum())
+        self._note(inspection.overlap_findings(tested.index, twins, "The target's scores leave them out."))
+        self._note(inspection.unreadable_findings("target", tested.unreadable))
+        self._note(inspection.duplicate_findings(_pictures(unseen, "test")))
+        split = {**self.split, "target": unseen.recorded(), "overlap": copies.recorded()}
+        files.write_json(self.run.split_file, split, indent=None)
 
     def _describe(self, classifier: Classifier) -> dict[str, Any]:
         trainer = self.trainer
@@ -161,17 +195,12 @@ class Recorder:
         overall = mean_scores(by_domain.values()) if prefix == "target" else score(labels, probabilities, classes)
         for name in MEASURES:
             result[f"{prefix}_{name}"] = overall[name]
-        result[f"{prefix}_unknown_classes"] = report_unknown_classes(labels, examples.index.labels)
+        result[f"{prefix}_unknown_classes"] = unknown_classes(labels, examples.index.labels)
         result[f"{prefix}_unreadable"] = examples.unreadable
         role = "target" if prefix == "target" else "validation"
         for name, scores in by_domain.items():
             result["domains"][name] = {"role": role, **scores}
-        if role == "target" and examples.unreadable:
-            log.warning(
-                "%d target images cannot be read, and the scores leave them out. result.json lists them: %s",
-                len(examples.unreadable),
-                abridge(list(examples.unreadable), 3),
-            )
+        self._note(inspection.unknown_class_findings(role, result[f"{prefix}_unknown_classes"]))
 
     def _draw(self, step: int) -> None:
         examples = self.trainer.validation
@@ -186,33 +215,11 @@ class Recorder:
             with self.tensorboard.as_default(step=step):
                 tf.summary.image(name, np.asarray(sheet)[None])
 
-    def _check_same_data(self) -> None:
-        def by_path(split: dict[str, Any]) -> dict[str, list]:
-            return {row[0]: [role, *row[1:]] for role in ("train", "validation") for row in split[role]}
-
-        before, now = by_path(self.run.split), by_path(self.split)
-        differences = {
-            "added": now.keys() - before.keys(),
-            "removed": before.keys() - now.keys(),
-            "changed, relabelled or in another split": {
-                path for path in now.keys() & before.keys() if now[path] != before[path]
-            },
-        }
-        if listing := "".join(f"\n  {kind}: {abridge(sorted(paths))}" for kind, paths in differences.items() if paths):
-            raise InputError(
-                f"The source images are not those that {self.run.path} began with:{listing}\n"
-                "Restore them, or choose another --out."
-            )
-
 
 def _save(model: keras.Model, path: Path) -> None:
     with files.atomic(path) as partial:
         model.save(partial)
 
 
-def _rows(examples: Examples) -> list[list]:
-    index = examples.index
-    return [
-        list(row)
-        for row in zip(index.paths, index.labels, index.domains, examples.images.checksums.tolist(), strict=True)
-    ]
+def _pictures(examples: Examples, split: str) -> Iterator[tuple[str, Row]]:
+    return zip(examples.images.fingerprints, inspection.rows_of(examples.index, split), strict=True)

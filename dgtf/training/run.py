@@ -6,12 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from dgtf.data.batches import Examples
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
+from dgtf.data.protocol import test_rows
 from dgtf.errors import InputError, abridge
+from dgtf.findings import findings_in, warn_of
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
-from dgtf.training import devices, memory
+from dgtf.training import devices, memory, provenance
 from dgtf.training.plan import Plan, make_plan
 from dgtf.training.recording import Recorder
 from dgtf.training.request import check_folder, check_same_recipe, keep_precision, stored_recipe
@@ -30,7 +33,11 @@ def run_recipe(recipe: Recipe, run: Run, *, resume: bool) -> dict[str, Any]:
         workers.on_chief(check_folder, run, resume=resume)
         index = open_data(recipe.data.path, recipe.data.dataset)
         plan = _agree_on_plan(recipe, index, run, workers)
-        return workers.on_chief(_earlier_result, run) or _carry_out(plan, index, run, workers, resume=resume)
+        stamp = workers.on_chief(provenance.data_stamp, index)  # Before any image is read.
+        result = workers.on_chief(_earlier_result, run, plan, index, stamp)
+        result = result or _carry_out(plan, index, run, workers, resume=resume)
+        workers.on_chief(provenance.confirm, run, stamp)
+        return result
 
 
 def _agree_on_plan(recipe: Recipe, index: Index, run: Run, workers: Workers) -> Plan:
@@ -47,10 +54,17 @@ def _agree_on_plan(recipe: Recipe, index: Index, run: Run, workers: Workers) -> 
     return plan
 
 
-def _earlier_result(run: Run) -> dict[str, Any] | None:
+def _earlier_result(run: Run, plan: Plan, index: Index, stamp: str) -> dict[str, Any] | None:
     if not run.is_finished:
         return None
+    if not provenance.is_confirmed(run, stamp):
+        data, sources = plan.recipe.data, plan.sources
+        roles = {"train": sources.train, "validation": sources.validation, "target": test_rows(index, *plan.targets)}
+        sizes = {role: data.size_before_crop if role == "train" else data.image_size for role in roles}
+        now = {role: Examples.load(roles[role], sources.classes, sizes[role], data.resize) for role in roles}
+        provenance.check_same_images(run, {role: examples.recorded() for role, examples in now.items()})
     log.info("%s has already finished.", run.path)
+    warn_of(findings_in(run.result))
     return run.result
 
 

@@ -193,13 +193,11 @@ class Trainer:
         return images if self.method.augment is None else self.method.augment(images, training=False)
 
     def _check_images(self, sources: Sources) -> None:
-        if broken := {**self.train.unreadable, **self.validation.unreadable}:
+        if (broken := {**self.train.unreadable, **self.validation.unreadable}) and not self.recipe.data.skip_broken:
             listing = "".join(f"\n  {path}: {reason}" for path, reason in sorted(broken.items()))
-            if not self.recipe.data.skip_broken:
-                raise InputError(
-                    f"{len(broken)} source images cannot be read:{listing}\n"
-                    "Replace or remove them, or skip them with --set data.skip_broken=true."
-                )
-            log.warning("Skipping %d source images that cannot be read:%s", len(broken), listing)
+            raise InputError(
+                f"{len(broken)} source images cannot be read:{listing}\n"
+                "Replace or remove them, or skip them with --set data.skip_broken=true."
+            )
         if self.train.index.domain_names != sources.domains or not (self.validation.labels >= 0).any():
             raise InputError("A source domain, or the validation set, has no readable image. Run `dgtf data check`.")

@@ -46,7 +46,7 @@ def test_resizing_is_antialiased_like_pillows_and_pads_and_crops_about_the_centr
 
 def test_the_cache_decodes_once_notices_changes_and_survives_a_kill(tmp_path, monkeypatch):
     monkeypatch.setenv("DGTF_CACHE", str(tmp_path / "cache"))
-    index, decoded, load = open_data(str(write_domains(tmp_path / "data", "ab", 2))), [], cache.load_image
+    index, decoded, load = open_data(str(write_domains(tmp_path / "data", "ab", 2))), [], cache.decode
 
     def counting(path, *arguments):
         if len(decoded) == 8:
@@ -58,7 +58,7 @@ def test_the_cache_decodes_once_notices_changes_and_survives_a_kill(tmp_path, mo
     def read():
         return cache.DecodedImages(index, (24, 27), "stretch").read(np.arange(12)[::-1])[::-1]
 
-    monkeypatch.setattr(cache, "load_image", counting)
+    monkeypatch.setattr(cache, "decode", counting)
     with pytest.raises(KeyboardInterrupt):
         read()
     before = len(decoded)

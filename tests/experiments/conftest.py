@@ -12,7 +12,7 @@ def pretend_to_train(monkeypatch):
 
     released = json.loads((Path(__file__).parents[1] / "released/format1/result.json").read_bytes())
 
-    def install(accuracy):
+    def install(accuracy, findings=lambda recipe: []):
         launched = []
 
         def launch(recipe_file, out, flags, imports):
@@ -24,6 +24,9 @@ def pretend_to_train(monkeypatch):
             result = {**released, "recipe": recipe.name, "target": recipe.data.target, "val_balanced_accuracy": 0.9}
             result |= {"target_accuracy": value, "target_balanced_accuracy": 0.9, "val_accuracy": value}
             result["target_seen_in_tuning"] = recipe.data.target in recipe.tune.seen_domains
+            result["findings"] = [
+                {"kind": kind, "summary": f"It was {kind}.", "details": []} for kind in findings(recipe)
+            ]
             out.mkdir(parents=True, exist_ok=True)
             (out / "result.json").write_text(json.dumps(result))
             return 0

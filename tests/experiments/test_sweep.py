@@ -92,3 +92,24 @@ def test_what_its_runs_would_refuse_a_sweep_refuses_before_the_first(domains, tm
     with pytest.raises(dgtf.InputError, match="'coral' needs"):
         dgtf.sweep(["digits4_erm", "digits4_coral"], data=domains, overrides={"train.batch_size": 3}, out=tmp_path)
     assert (launched, list(tmp_path.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "failing", "recommended"),
+    [
+        ("chance", ["erm", "vdn"], None),
+        ("diverged", ["vdn"], "digits4_erm"),
+        ("diverged", ["erm"], "digits4_vdn"),
+        ("target_chance", ["erm", "vdn"], None),
+        ("overlap", ["erm", "vdn"], "digits4_vdn"),
+    ],
+)
+def test_a_recipe_that_failed_to_learn_is_never_recommended(
+    domains, tmp_path, pretend_to_train, kind, failing, recommended
+):
+    pretend_to_train(with_gains([0.04, 0.05, 0.06]), lambda recipe: [kind] * (recipe.method.name in failing))
+    outcome = dgtf.sweep(["digits4_erm", "digits4_vdn"], data=domains, targets=["red"], out=tmp_path)
+    assert (outcome["recommended"], bool(outcome["command"])) == (recommended, bool(recommended))
+    assert f"In {3 * len(failing)} of 6 runs" in outcome["notes"][-1]
+    assert any(row[1].endswith("*") for row in outcome["table"]) == (kind in ("chance", "diverged"))
+    assert kind in (tmp_path / "results.csv").read_text("utf-8")

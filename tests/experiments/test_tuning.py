@@ -89,3 +89,16 @@ def test_a_chief_and_two_workers_find_the_same_trials_with_the_target_overwritte
     assert len(trials(tmp_path / "alone")) == 2
     assert trials(tmp_path / "shared") == trials(tmp_path / "alone")
     assert (tmp_path / "shared/best.toml").read_text() == (tmp_path / "alone/best.toml").read_text()
+
+
+def test_a_trial_that_diverged_is_not_the_best_and_a_search_of_only_such_says_so(
+    domains, tmp_path, pretend_to_train, caplog
+):
+    options = {"data": domains, "target": "red", "trials": 2, "overrides": {"tune.objective": "validation"}}
+    launched = pretend_to_train(lambda recipe: 1 / len(launched), lambda recipe: ["diverged"] * (len(launched) == 1))
+    assert dgtf.tune("digits4_erm", out=tmp_path / "one", **options)["score"] == 0.5
+    assert "not recommended" not in caplog.text
+    pretend_to_train(lambda recipe: 0.3, lambda recipe: ["chance"])
+    best = dgtf.tune("digits4_erm", out=tmp_path / "all", **options)
+    assert [finding["kind"] for finding in best["findings"]] == ["chance"]
+    assert all("not recommended" in text for text in (caplog.text, best["recipe"].read_text("utf-8")))
