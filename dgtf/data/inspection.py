@@ -9,7 +9,7 @@ from dgtf.findings import Finding
 
 _IMBALANCE = 5
 _EXAMPLES = 10
-_RENAME = "If they are the same classes, rename them in a description file (see docs/data.md)."
+_RENAME = "If they are the same classes, rename them in a description file (docs/data.md#several-sites)."
 
 
 def name_findings(*parts: Index) -> list[Finding]:
