@@ -75,7 +75,6 @@ def _run_page(run: Run, data: str | Path | None) -> dict[str, Any]:
         for name, own in result["domains"].items()
     ]
     notes = [f"One run, with seed {result['seed']}: {result['steps']} steps of {result['batch_size']} images."]
-    notes += result.get("data_notes", [])
     if result["target_seen_in_tuning"]:
         notes.append("Tuning saw the target domain, so its score is optimistic.")
     return {
@@ -83,6 +82,7 @@ def _run_page(run: Run, data: str | Path | None) -> dict[str, Any]:
         "answer": answer,
         "command": None if unfit else final_command(run.recipe_file),
         "findings": findings_in(result),
+        "data_notes": result.get("data_notes", []),
         "table": [["Domain", "Role", "Images", "Accuracy", "Balanced accuracy", "Calibration error"], *rows],
         "notes": notes,
         "parts": {"": _draw(_run_drawings(Figures(run.path, data=data)))},
@@ -109,7 +109,8 @@ def _sweep_page(summary: Summary, data: str | Path | None) -> dict[str, Any]:
             drawings = _run_drawings(figures[name])
             del drawings["FGSM attack"]
             parts[f"{name}: {where}"] = _draw(drawings)
-    return {**outcome, "title": sweep.path.resolve().name, "findings": [], "parts": parts}
+    # The table's own notes sum up the runs' findings and data notes.
+    return {**outcome, "title": sweep.path.resolve().name, "findings": [], "data_notes": [], "parts": parts}
 
 
 def _validation_curve(run: Run) -> tuple[list[float], list[float]]:
