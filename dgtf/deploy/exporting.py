@@ -34,7 +34,17 @@ _CHANGED_LABELS_LIMIT = 0.05
 
 @dataclass(frozen=True)
 class Export:
-    """Where an export is, and how it compared with the Keras model on validation images."""
+    """Where an export is, and how it compared with the Keras model on validation images.
+
+    Attributes:
+        path: The SavedModel's version folder, or the TFLite file.
+        images: How many validation images were compared.
+        agreement: The share of them that got the Keras model's label.
+        accuracy: The export's on them, as a fraction.
+        keras_accuracy: The Keras model's on them.
+        size_bytes: The export's size.
+        latency_ms: The time that one image takes on this machine.
+    """
 
     path: Path
     images: int

@@ -33,9 +33,15 @@ Listed = tuple[str | None, Path]  # An image, with its id if a manifest lists it
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one file. If it could not be read, `error` says why, and there is no label.
+    """The answer for one file.
 
-    `id` is the row's id, or else its path as written, if a manifest listed the file.
+    Attributes:
+        path: The image.
+        label: The likeliest class, or None if the file could not be read.
+        confidence: That class's probability.
+        probabilities: Each class's, by name.
+        error: Why the file could not be read, or None.
+        id: If a manifest listed the file, the row's id, or else its path as written.
     """
 
     path: Path

@@ -42,7 +42,10 @@ _RUN_FIGURES = {
 
 
 def report(path: str | Path, *, out: str | Path | None = None, data: str | Path | None = None) -> Path:
-    """Writes the page for a run folder or a sweep folder, by default as `report.html` inside it."""
+    """Writes the page for a run folder or a sweep folder, by default as `report.html` inside it.
+
+    It returns the page's path. `data` is where the images are, if they have moved.
+    """
     path = Path(path)
     page = (
         _sweep_page(Summary(Sweep.open(path)), data)

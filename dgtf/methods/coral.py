@@ -22,7 +22,10 @@ class CORALSettings(MethodSettings):
 
 @register_method("coral")
 class CORAL(Method):
-    """The features are the last map, or sequence of tokens, averaged over its positions."""
+    """Matches the domains' feature means and covariances (Sun and Saenko, 2016).
+
+    The features are the last map, or sequence of tokens, averaged over its positions.
+    """
 
     Settings = CORALSettings
 

@@ -21,6 +21,8 @@ class CutMixSettings(MethodSettings):
 
 @register_method("cutmix")
 class CutMix(Method):
+    """Pastes a box from another image, and shares the label by area (Yun et al., 2019)."""
+
     Settings = CutMixSettings
 
     def compute_losses(self, batch: Batch) -> Losses:

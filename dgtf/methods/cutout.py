@@ -20,6 +20,8 @@ class CutoutSettings(MethodSettings):
 
 @register_method("cutout")
 class Cutout(Method):
+    """Greys out one box in each image (DeVries and Taylor, 2017). `side` is the box's, as a share of the image's."""
+
     Settings = CutoutSettings
 
     def compute_losses(self, batch: Batch) -> Losses:

@@ -24,6 +24,8 @@ class DropBlockSettings(MethodSettings):
 
 @register_method("dropblock")
 class DropBlock(Method):
+    """Drops squares of the feature maps that `stages` give, by default the last two (Ghiasi et al., 2018)."""
+
     Settings = DropBlockSettings
 
     def create_networks(self) -> None:

@@ -26,7 +26,10 @@ class IRMSettings(MethodSettings):
 
 @register_method("irm")
 class IRM(Method):
-    """IRMv1. The squared slope is estimated without bias, as the product of its two halves' slopes."""
+    """Penalises each domain's slope in the scale of the logits (IRMv1; Arjovsky et al., 2019).
+
+    The squared slope is estimated without bias, as the product of its two halves' slopes.
+    """
 
     Settings = IRMSettings
 

@@ -21,7 +21,9 @@ class MixStyleSettings(MethodSettings):
 
 @register_method("mixstyle")
 class MixStyle(Method):
-    """The mixing layer belongs to the method, so the classifier and its exports never hold it.
+    """Blends channel means and deviations between samples, after early stages (Zhou et al., 2021).
+
+    The mixing layer belongs to the method, so the classifier and its exports never hold it.
 
     Example:
         method = dgtf.MixStyle(classifier, stages=["layer1", "layer2"])

@@ -25,7 +25,10 @@ class MLDGSettings(MethodSettings):
 
 @register_method("mldg")
 class MLDG(Method):
-    """First order, as in DomainBed: the look-ahead step is not itself differentiated."""
+    """Adds a held-out domain's loss after a look-ahead step on the others (Li et al., 2018).
+
+    First order, as in DomainBed: the look-ahead step is not itself differentiated.
+    """
 
     Settings = MLDGSettings
 

@@ -88,10 +88,12 @@ class Classifier(keras.Model):
 
     @property
     def class_names(self) -> list[str]:
+        """In label order."""
         return list(self._class_names)
 
     @property
     def image_size(self) -> tuple[int, int]:
+        """Height and width."""
         return self._height, self._width
 
     @property
@@ -137,6 +139,7 @@ class Classifier(keras.Model):
         return self.through({}, images, training=training)
 
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
+        """The softmax of the logits over the temperature, as exports give it."""
         return tf.nn.softmax(self(images) / self.temperature)
 
     def get_config(self) -> dict[str, Any]:
