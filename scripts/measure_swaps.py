@@ -1,7 +1,7 @@
-"""Measures whether a VDN run really swaps styles, with two judges that are trained apart from it.
+"""Measures whether a VDN run really separates content from style, on its validation images.
 
-Every validation image is drawn in the style of one from another source domain. One judge looks for
-the content image's class, and the other for the style image's domain.
+Two judges that are trained apart from it look at each swap: one for the content image's class, and the other for the
+style image's domain. A linear probe looks for the domain in the pooled content code.
 """
 
 import argparse
@@ -9,16 +9,21 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import dgtf
 from dgtf import files
 from dgtf.data.batches import Examples
 from dgtf.evaluation.inference import on_pixels
+from dgtf.methods.vdn.figures import swap_in_batches
 from dgtf.runs import Run
 
 
 def train_domain_judge(run: Run, folder: Path, steps: int) -> Run:
-    """The run's recipe as plain ERM, with each image's domain as its class."""
+    """The run's recipe, with each image's domain as its class."""
     with files.spreadsheet(folder / "domains.csv") as write:
         write(["path", "label", "domain", "split"])
         for role in ("train", "validation"):
@@ -27,39 +32,56 @@ def train_domain_judge(run: Run, folder: Path, steps: int) -> Run:
                 write([str(path), domain, "all", role])
     # These three would hide the very style that the judge has to learn.
     unaltered = {"data.amplitude_mix": 0.0, "data.negate_channels": False, "data.random_convolution": 0.0}
-    plain = {"method.name": "erm", "train.seed": 1, **unaltered}
+    plain = {"data.dataset": "own", "train.seed": 1, "train.validations": 1, **unaltered}
     dgtf.train(
         run.recipe_file, data=folder / "domains.csv", target="none", steps=steps, out=folder / "judge", overrides=plain
     )
     return Run.finished(folder / "judge")
 
 
+def in_batches(classifier: dgtf.Classifier, images: np.ndarray, *, up_to: str = "") -> np.ndarray:
+    """The logits, or a stage's maps averaged over their positions."""
+    run = on_pixels((lambda x: classifier.up_to(up_to, x)) if up_to else classifier, classifier.image_size)
+    outputs = (run(images[at : at + 32]) for at in range(0, len(images), 32))
+    return np.concatenate([each.mean(axis=(1, 2)) if up_to else each for each in outputs])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("vdn_run", type=Run.finished)
     parser.add_argument("erm_run", type=Run.finished, help="on the same sources: it judges the class")
-    parser.add_argument("--steps", type=int, default=400, help="of the judge of domains")
+    parser.add_argument("others", type=Run.finished, nargs="*", help="runs to probe too, such as one without reg")
+    parser.add_argument("--steps", type=int, default=100, help="of the judge of domains")
     options = parser.parse_args()
 
     run, vdn = options.vdn_run, options.vdn_run.load_method()
-    size = vdn.classifier.image_size
-    examples = Examples.load(run.rows("validation"), run.result["classes"], size, vdn.classifier.resize)
+    size, resize = vdn.classifier.image_size, vdn.classifier.resize
+    examples = Examples.load(run.rows("validation"), run.result["classes"], size, resize)
+    images = examples.images.read(np.arange(len(examples)))
     domains = np.searchsorted(run.result["sources"], examples.index.domains)
-    random = np.random.default_rng(0)
-    styles = np.array([random.choice(np.flatnonzero(domains != domain)) for domain in domains])
-    with tempfile.TemporaryDirectory() as folder:
-        domain_run = train_domain_judge(run, Path(folder), options.steps)
-        judges = {"class": options.erm_run, "domain": domain_run}
-        on_real = {name: judge.result["val_accuracy"] for name, judge in judges.items()}
-        networks = {name: on_pixels(judge.load_classifier(), size) for name, judge in judges.items()}
+    error = np.abs(swap_in_batches(vdn, images, images).astype(np.float32) - images).mean()
+    print(f"rebuilt: {error:.1f} grey levels off, over {len(images)} images")
 
-    batches = np.array_split(np.arange(len(examples)), -(-len(examples) // 64))
-    swaps = [
-        np.round(vdn.swap_styles(examples.images.read(rows), examples.images.read(styles[rows]))) for rows in batches
-    ]
-    for name, wanted in {"class": examples.labels, "domain": domains[styles]}.items():
-        found = np.concatenate([networks[name](batch.astype(np.uint8)).argmax(axis=1) for batch in swaps])
-        print(f"{name}: {np.mean(found == wanted):.1%} of {len(found)} swaps ({on_real[name]:.1%} of real images)")
+    # As in training, a style is equally likely to come from each source, the content's own included.
+    random = np.random.default_rng(0)
+    styles = np.array(
+        [random.choice(np.flatnonzero(domains == d)) for d in random.choice(np.unique(domains), len(images))]
+    )
+    swaps, crosses = swap_in_batches(vdn, images, images[styles]), domains[styles] != domains
+    with tempfile.TemporaryDirectory() as folder:
+        judges = {"class": options.erm_run, "domain": train_domain_judge(options.erm_run, Path(folder), options.steps)}
+        for name, wanted in {"class": examples.labels, "domain": domains[styles]}.items():
+            is_right = in_batches(judges[name].load_classifier(), swaps).argmax(axis=1) == wanted
+            print(
+                f"{name}: {is_right.mean():.1%} of swaps, {is_right[crosses].mean():.1%} of those between domains, "
+                f"{judges[name].result['val_accuracy']:.1%} of real images"
+            )
+
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    for each in (run, options.erm_run, *options.others):
+        codes = in_batches(each.load_classifier(), images, up_to=vdn.split).astype(np.float64)
+        found = cross_val_score(probe, codes, domains, scoring="balanced_accuracy").mean()
+        print(f"probe: {found:.1%} of domains found in the content of {each.path}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Random numbers that compile under XLA, and are the same with and without it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -50,6 +51,11 @@ class Noise(keras.random.SeedGenerator):
     def partners(self, batch: tf.Tensor) -> tf.Tensor:
         """A random permutation of the batch's positions."""
         return tf.argsort(self.uniform([batch_size(batch)]))
+
+    def some(self, batch: tf.Tensor, share: float) -> tf.Tensor:
+        """A random `share` of the batch's positions, and at least one."""
+        # Rounded up in integers, since the batch's size may be a tensor.
+        return self.partners(batch)[: -(-batch_size(batch) * math.ceil(share * 1000) // 1000)]
 
 
 def batch_size(batch: tf.Tensor) -> int | tf.Tensor:

@@ -17,6 +17,7 @@ from dgtf.evaluation.attacks import fgsm_success
 from dgtf.evaluation.inference import on_pixels
 from dgtf.experiments import charts
 from dgtf.methods.auglearn.method import AugLearn
+from dgtf.methods.vdn import figures as vdn_figures
 from dgtf.methods.vdn.method import VDN
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
@@ -94,50 +95,32 @@ class Figures:
         if not self._vdn:
             return None
         images, _, domains = self._sample
-        contents = np.concatenate([images[domains == name][:2] for name in sorted(set(domains))])[:_SHOWN]
-        rows: dict[str, list] = {"content": [None, *contents]}
-        for name in sorted(set(domains)):
-            style = images[domains == name][-1]
-            rows[f"style: {name}"] = [style, *self._vdn.swap_styles(contents, np.stack([style] * len(contents)))]
-        return contact_sheet(rows)
+        return contact_sheet(vdn_figures.style_swaps(self._vdn, images, domains, _SHOWN))
 
     def interpolations(self) -> Image.Image | None:
         """One image as its style code moves from its own to that of the image on the right."""
         if not self._vdn:
             return None
         images, _, domains = self._sample
-        names, rows = sorted(set(domains)), {}
-        for start, end in zip(names, [*names[1:], names[0]], strict=True):
-            pair = np.stack([images[domains == start][0], images[domains == end][-1]])
-            own, other = self._vdn.style_encoder(pair.astype(np.float32)).numpy()
-            styles = np.linspace(own, other, 7, dtype=np.float32)
-            copies = np.repeat(pair[:1].astype(np.float32), len(styles), axis=0)
-            drawn = self._vdn.draw(copies, self._vdn.encode_content(copies).numpy(), styles)
-            rows[f"{start[:13]} to {end[:13]}"] = [pair[0], *drawn, pair[1]]
-        return contact_sheet(rows)
+        return contact_sheet(vdn_figures.interpolations(self._vdn, images, domains))
 
     def failed_swaps(self) -> Image.Image | None:
         """The swaps that cost the true class the most probability."""
         if not self._vdn:
             return None
         images, labels, _ = self._sample
-        styles = np.random.default_rng(0).permutation(images)
-        swapped = np.concatenate(
-            [self._vdn.swap_styles(images[at : at + 32], styles[at : at + 32]) for at in range(0, len(images), 32)]
-        )
-        before, after = (
-            self._apply(self._classifier.probabilities, each)[np.arange(len(labels)), labels]
-            for each in (images, swapped.round().astype(np.uint8))
-        )
-        worst = np.argsort(after - before)[:_SHOWN]
-        return contact_sheet({"content": images[worst], "swapped": swapped[worst], "style": styles[worst]})
+
+        def belief(each: np.ndarray) -> np.ndarray:
+            return self._apply(self._classifier.probabilities, each)[np.arange(len(labels)), labels]
+
+        return contact_sheet(vdn_figures.failed_swaps(self._vdn, images, belief, _SHOWN))
 
     def augmented(self) -> Image.Image | None:
         """What AugLearn's augmenter makes of some images."""
         if not isinstance(self._method, AugLearn):
             return None
         images = np.random.default_rng(0).permutation(self._sample[0])[:_SHOWN]
-        return contact_sheet({"raw": images, "augmented": self._method.augmenter(images.astype(np.float32))})
+        return contact_sheet(self._method.illustrate(images.astype(np.float32))["augmented"])
 
     def fgsm(self) -> Image.Image:
         """The share of correct answers that one signed-gradient step flips, against its size."""

@@ -1,7 +1,9 @@
 """What every method shares: Keras's protocol, the step's noise, and the logs."""
 
+import inspect
+import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -104,6 +106,10 @@ class Method(keras_internals.Model):
     def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
         """Pictures of what the method does to `images`, by name. Each is a row of images for each caption."""
         return {}
+
+    def diagnose(self, logs: Mapping[str, float]) -> list[str]:
+        """What the latest `logs` show to be going wrong. `fit` gives each message once, as a warning."""
+        return []
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         batch = self.start_step(data)
@@ -236,7 +242,11 @@ class Method(keras_internals.Model):
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         check_first_batch(x, self.num_domains, balanced=self.needs_balanced_batches)
-        return super().fit(x, y, *args, **kwargs)
+        arguments = inspect.signature(super().fit).bind(x, y, *args, **kwargs).arguments
+        callbacks = arguments.get("callbacks")
+        if type(self).diagnose is not Method.diagnose and not isinstance(callbacks, keras.callbacks.CallbackList):
+            arguments["callbacks"] = [_Diagnoses(), *keras.tree.flatten(callbacks or [])]
+        return super().fit(**arguments)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         logs = super().test_step(data)
@@ -273,6 +283,16 @@ class _Means:
             with tf.init_scope():
                 self.by_name[name] = keras.metrics.Mean(name=name)
         return self.by_name[name]
+
+
+class _Diagnoses(keras.callbacks.Callback):
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.given: set[str] = set()
+
+    def on_train_batch_end(self, batch: int, logs: Mapping[str, float]) -> None:
+        for message in set(self.model.diagnose(logs)) - self.given:
+            self.given.add(message)
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _scales_loss(optimizer: keras.Optimizer) -> bool:

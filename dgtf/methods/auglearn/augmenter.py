@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from dgtf.augment.noise import Noise, batch_size
+
 _CONTRAST = 0.7
 
 
@@ -18,14 +20,24 @@ class Augmenter(keras.Model):
     A truncated hypergradient rewards whatever makes the classifier's gradient large, and a free UNet
     obliges with checkerboards of ever greater contrast. `restrained` takes both away, without a parameter.
 
+    Without noise, one set of weights is one style at a time. `recolour` gives each image its own random mix of the
+    UNet's channels. It comes after the weights, so they choose what a copy shows, and cannot learn its variety away.
+
     A spectrum's lowest frequencies dwarf the rest, which one set of filters cannot serve. `whiten` evens them out.
     """
 
     def __init__(
-        self, *, frequency: bool = False, whiten: bool = False, residual: bool = False, restrained: bool = True
+        self,
+        *,
+        frequency: bool = False,
+        whiten: bool = False,
+        residual: bool = False,
+        restrained: bool = True,
+        recolour: bool = False,
     ) -> None:
         super().__init__(name="augmenter", dtype=keras.config.floatx())
         self.frequency, self.whiten, self.residual, self.restrained = frequency, whiten, residual, restrained
+        self.noise = Noise() if recolour else None
         self.down, self.bottom, self.top = self._block(3, 8), self._block(8, 16), self._block(8, 8)
         self.up = layers.Conv2DTranspose(8, 3, strides=2, padding="same", dtype=self.dtype)
         self.to_rgb = layers.Conv2D(3, 1, dtype=self.dtype)
@@ -51,11 +63,17 @@ class Augmenter(keras.Model):
     def call(self, images: tf.Tensor) -> tf.Tensor:
         x = tf.cast(images, self.dtype) / 127.5 - 1
         drawn = self._unet_on_spectrum(x) if self.frequency else self.unet(x)
+        if self.noise:
+            drawn = _mix_channels(drawn, self.noise.normal([batch_size(drawn), 3, 3]))
         if self.restrained:
             drawn = _at_fixed_contrast(drawn)
         if self.residual:
             drawn = (x + drawn) / 2 if self.restrained else x + drawn
         return (drawn + 1) * 127.5
+
+
+def _mix_channels(images: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
+    return tf.einsum("bhwc,bcd->bhwd", images, tf.cast(matrices, images.dtype))
 
 
 def _at_fixed_contrast(images: tf.Tensor) -> tf.Tensor:

@@ -1,9 +1,7 @@
 """AugLearn's episodes, and the step that moves its augmenter."""
 
-import math
-import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -49,10 +47,12 @@ class AugLearn(Method):
     def __init__(self, base: keras.Model, **kwargs: Any) -> None:
         perturb = kwargs.pop("perturb", None)
         if not isinstance(base, Method):
-            base = ERM(base, perturb=perturb, seed=kwargs.get("seed", 0))
+            base = ERM(base, perturb=perturb)
         elif perturb is not None or base.augment is not None:
             raise InputError("Give `augment` to AugLearn, and `perturb` to the method that it wraps.")
-        kwargs.setdefault("num_domains", base.num_domains)
+        for key in ("num_domains", "seed", "total_steps"):  # What only one of the two was given holds for both.
+            kwargs[key] = kwargs.get(key) or getattr(base, key)
+            setattr(base, key, getattr(base, key) or kwargs[key])
         super().__init__(base.classifier, base=base.settings, **kwargs)
         self.base = base
 
@@ -82,11 +82,9 @@ class AugLearn(Method):
 
     def training_batch(self, sources: Batch) -> tuple[Batch, tf.Tensor]:
         """The pseudo sources with augmented copies of some, and how far the augmenter moved those."""
-        # Rounded up in integers, since the batch's size may be a tensor.
-        count = -(-noise.batch_size(sources.images) * math.ceil(self.settings.augmented_share * 1000) // 1000)
         with self.sandbox("choice"):
-            chosen = sources.take(self.noise.partners(sources.images)[:count])
-        copies = chosen.with_images(self.augmenter(chosen.images))
+            chosen = sources.take(self.noise.some(sources.images, self.settings.augmented_share))
+            copies = chosen.with_images(self.augmenter(chosen.images))
         shift = tf.reduce_mean(tf.abs(copies.images - chosen.images))
         return (sources.joined(copies) if self.settings.keep_raw else copies), shift
 
@@ -124,7 +122,7 @@ class AugLearn(Method):
 
     def _direct_step(self, target: Batch) -> None:
         """The paper's variant without meta-learning."""
-        with tf.GradientTape() as tape:
+        with self.sandbox("direct"), tf.GradientTape() as tape:
             loss = self.outer_loss(target.with_images(self.augmenter(target.images)))
         self.descend(tape, loss, "augmenter")
         self.log(outer=loss)
@@ -142,6 +140,7 @@ class AugLearn(Method):
             whiten=settings.whiten,
             residual=settings.residual,
             restrained=settings.restrained,
+            recolour=settings.recolour,
         )
 
     def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
@@ -154,24 +153,14 @@ class AugLearn(Method):
         if self.settings.learning == "implicit":
             check_twice_differentiable(self.classifier, self.loss)
 
-    def fit(self, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
-        return super().fit(*args, callbacks=[*(callbacks or []), _ReportExplosions()], **kwargs)
+    def diagnose(self, logs: Mapping[str, float]) -> list[str]:
+        exploded = (
+            "AugLearn's Neumann series exploded, and that update of the augmenter was dropped. If the "
+            f"log 'exploded' stays above zero, lower method.neumann_step from {self.settings.neumann_step}."
+        )
+        return [*([exploded] if logs.get("exploded") else []), *self.base.diagnose(logs)]
 
     def get_config(self) -> dict[str, Any]:
         config = {**super().get_config(), "base": keras.saving.serialize_keras_object(self.base)}
         del config["classifier"], config["perturb"]
         return config
-
-
-class _ReportExplosions(keras.callbacks.Callback):
-    reported = False
-
-    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        if logs.get("exploded") and not self.reported:
-            self.reported = True
-            warnings.warn(
-                "AugLearn's Neumann series exploded, and that update of the augmenter was dropped. If the "
-                f"log 'exploded' stays above zero, lower method.neumann_step from {self.model.settings.neumann_step}.",
-                RuntimeWarning,
-                stacklevel=2,
-            )

@@ -19,6 +19,7 @@ class AugLearnSettings(MethodSettings):
     hold_out: bool = True
     residual: bool = False
     restrained: bool = True
+    recolour: bool = False
     inner_steps: Count = 5
     neumann_terms: Count = 2
     neumann_step: Positive = 0.01

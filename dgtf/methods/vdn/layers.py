@@ -55,13 +55,13 @@ def join_tiled(content: Any, style: Any) -> Any:
     return layers.Concatenate()([content, tiled])
 
 
-class _Stateless(layers.Layer):
+class Stateless(layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.built = True
 
 
-class LeakyReLU(_Stateless):
+class LeakyReLU(Stateless):
     """With slope 0.2. After a convolution, Keras's own makes TensorFlow's graph optimizer give up."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -69,7 +69,7 @@ class LeakyReLU(_Stateless):
         return leak + 4 * tf.nn.relu(leak)
 
 
-class AdaIN(_Stateless):
+class AdaIN(Stateless):
     """Instance norm; then, if given, a scale around 1 and a shift for each sample and channel."""
 
     def call(self, x: tf.Tensor, scale_and_shift: tf.Tensor | None = None) -> tf.Tensor:
@@ -82,7 +82,7 @@ class AdaIN(_Stateless):
         return ops.cast(centred * (gain * (1 + scale)) + shift, x.dtype)
 
 
-class Resample(_Stateless):
+class Resample(Stateless):
     """Nearest-neighbour resizing along one axis."""
 
     def __init__(self, axis: int, length: int, **kwargs: Any) -> None:
@@ -94,19 +94,19 @@ class Resample(_Stateless):
         return tf.gather(x, nearest.astype(np.int32), axis=self.axis)
 
 
-class ReflectAndPool(_Stateless):
+class ReflectAndPool(Stateless):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.avg_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT"), 3, 2, "VALID")
 
 
-class PixelShuffle(_Stateless):
+class PixelShuffle(Stateless):
     """Trades four channels for twice the height and width."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.depth_to_space(x, 2)
 
 
-class ColourMoments(_Stateless):
+class ColourMoments(Stateless):
     """Each channel's mean, deviation and skew. The skew tells light on dark from dark on light."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -118,7 +118,7 @@ class ColourMoments(_Stateless):
         return tf.concat([mean, deviation, tf.tanh(skew)], axis=1)
 
 
-class Palette(_Stateless):
+class Palette(Stateless):
     """Turns maps into RGB by each sample's own matrix, whose last row is the background."""
 
     def call(self, maps: tf.Tensor, colours: tf.Tensor) -> tf.Tensor:
@@ -128,7 +128,7 @@ class Palette(_Stateless):
         return tf.reshape(pixels, [-1, height, width, 3])
 
 
-class BrightnessAndOutlines(_Stateless):
+class BrightnessAndOutlines(Stateless):
     """Two colourless maps at a fixed contrast: an image's brightness, and how steeply it changes."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:

@@ -40,3 +40,35 @@ def scores_and_r1(critic: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -
         image_scores = 127.5 * tf.reduce_mean(scores, axis=[1, 2])
     slopes = tape.gradient(image_scores, images)
     return scores, tf.reduce_mean(tf.reduce_sum(tf.square(slopes), axis=[1, 2, 3]))
+
+
+def root_mean_square(errors: tf.Tensor) -> tf.Tensor:
+    """Its best guess is a mean. That of the absolute error is a median, which erases a sketch's thin lines."""
+    return tf.sqrt(tf.reduce_mean(tf.square(errors)) + 1e-8)
+
+
+def restyling_error(found: tf.Tensor, content: tf.Tensor, partners: tf.Tensor) -> tf.Tensor:
+    """How far `found` is from `content` with its partner's channel means and deviations (Huang and Belongie, 2017)."""
+    mean, deviation = channel_statistics(content)
+    wanted = (content - mean) * (tf.gather(deviation, partners) / deviation) + tf.gather(mean, partners)
+    return root_mean_square(found - wanted) / root_mean_square(content - tf.reduce_mean(content))
+
+
+def unexplained_share(images: tf.Tensor, rebuilt: tf.Tensor) -> tf.Tensor:
+    """The rebuilt images' squared error, over that of filling each with its mean colour."""
+    flat_error = tf.reduce_mean(tf.square(images - spatial_mean(images)))
+    return tf.math.divide_no_nan(tf.reduce_mean(tf.square(images - rebuilt)), flat_error)
+
+
+def channel_statistics(maps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each sample's channel means and deviations. The offset keeps an idle channel's noise from being magnified."""
+    mean = spatial_mean(maps)
+    centred = maps - mean
+    return mean, tf.sqrt(spatial_mean(centred * centred) + 1e-2)
+
+
+def spatial_mean(maps: tf.Tensor) -> tf.Tensor:
+    """As a matrix product: on a CPU, `reduce_mean` over middle axes is far slower."""
+    _, height, width, channels = maps.shape
+    shares = tf.constant(1 / (height * width), maps.dtype, [1, height * width])
+    return (shares @ tf.reshape(maps, [-1, height * width, channels]))[:, None]

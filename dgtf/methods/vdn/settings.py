@@ -6,6 +6,25 @@ from pydantic import Field, model_validator
 
 from dgtf.settings.base import Count, Fraction, MethodSettings, Weight
 
+_LIGHT = {
+    "networks": "light",
+    "style_size": 16,
+    "style_width": 16,
+    "generator_width": 48,
+    "critic_width": 16,
+    "prior": "marginal",
+    "content": "plain",
+    "reconstruction": "rms",
+    "restyle_weight": 0.5,
+    "gan_loss": "hinge",
+    "gan_weight": 0.03,
+    "critic_every": 1,
+    "swap_share": 0.5,
+    "swap_weight": 0.5,
+    "task_trains_generator": False,
+    "warmup_steps": 60,
+}
+
 
 class VDNSettings(MethodSettings):
     """The defaults are the paper's, but for `reconstruction`, which needs a pretrained backbone."""
@@ -16,25 +35,30 @@ class VDNSettings(MethodSettings):
     regularizer: Literal["adversarial", "reparameterized", "none"] = "adversarial"
     prior: Literal["normal", "marginal"] = "normal"
     posterior: bool = True
-    reconstruction: Literal["perceptual", "pixels"] = "pixels"
+    reconstruction: Literal["perceptual", "pixels", "rms"] = "pixels"
     gan_loss: Literal["linear", "hinge"] = "linear"
     reg_weight: Weight = 0.1
     rec_weight: Weight = 1.0
     gan_weight: Weight = 1.0
+    restyle_weight: Weight = 0.0
     r1_weight: Weight = 0.0
     real_weight: Weight = 1.0
     swap_weight: Weight = 1.0
     swap_ramp: tuple[Fraction, Fraction] = (0.0, 0.0)
+    swap_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    perturb_swaps: bool = False
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
     task_trains_generator: bool = True
-    content: Literal["shared", "detached", "negated"] = "shared"
+    content: Literal["shared", "detached", "plain", "negated"] = "shared"
     critic_every: Count = 5
 
-    networks: Literal["paper", "compact", "guided"] = "paper"
+    networks: Literal["paper", "light", "compact", "guided"] = "paper"
     style_size: Count = 128
     style_width: Count = 64
     generator_width: Annotated[int, Field(ge=0)] = 0  # 0: the content's channels plus `style_size`.
     critic_width: Count = 64
 
+    presets: ClassVar = {"light": _LIGHT}
     search_space: ClassVar = {
         "rec_weight": {"min": 0.2, "max": 5.0, "log": True},
         "gan_weight": {"min": 0.05, "max": 2.0, "log": True},

@@ -1,0 +1,121 @@
+"""The networks of the light design: an Ed, G, Dx and Dc that learn in a few hundred steps."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from dgtf.methods.vdn.layers import LeakyReLU, Stateless, conv, doublings, image_input, resampled
+from dgtf.methods.vdn.losses import channel_statistics, spatial_mean
+
+_COLOUR_NUMBERS = 15
+_LARGEST_SCORE = 3.0
+
+
+def style_encoder(size: tuple[int, int], style_size: int, width: int) -> keras.Model:
+    """The code starts with the image's `ColourStatistics`, and `style_size` learned numbers follow."""
+    dtype = keras.config.floatx()
+    images, x = image_input(size)
+    colours = ColourStatistics(dtype=dtype)(x)
+    x = conv(layers.ReLU()(_embed_patches(x, width)), 2 * width, 3, stride=2, activation="relu")
+    texture = layers.Dense(style_size)(layers.GlobalAveragePooling2D()(x))
+    return keras.Model(images, layers.Concatenate(dtype=dtype)([colours, texture]), name="style_encoder")
+
+
+def generator(size: tuple[int, int], content_shape: tuple[int, ...], style_size: int, width: int) -> keras.Model:
+    """Works at the content's resolution, and only at the end unfolds each position into a patch of pixels."""
+    content, style = keras.Input(content_shape), keras.Input((_COLOUR_NUMBERS + style_size,))
+    hidden = layers.Dense(128, activation="relu")(layers.Dense(128, activation="relu")(style))
+
+    def from_style(count: int) -> Any:
+        return layers.Dense(count, kernel_initializer="zeros")(hidden)
+
+    x = conv(StandardiseMaps()(content), width, 3)
+    for _ in range(2):
+        x = layers.Add()([x, conv(layers.ReLU()(Modulate()(x, from_style(2 * width))), width, 3)])
+    x = Modulate()(x, from_style(2 * width))
+    values = 3 * 4 ** doublings(content_shape, size)
+    faint = keras.initializers.RandomNormal(stddev=0.003)
+    patches = layers.Conv2D(values, 3, padding="same", use_bias=False, kernel_initializer=faint)(x)
+    pixels = Paint(dtype=keras.config.floatx())(patches, from_style(3), style)
+    return keras.Model([content, style], resampled(pixels, size), name="generator")
+
+
+def image_critic(size: tuple[int, int], num_domains: int, width: int) -> keras.Model:
+    """Gives the whole image one score: a domain need not show in every patch, such as a blank one."""
+    images, x = image_input(size)
+    x = LeakyReLU()(_embed_patches(x, 2 * width))
+    for factor in (2, 4):
+        x = LeakyReLU()(conv(x, factor * width, 3, stride=2))
+    pooled = layers.GlobalAveragePooling2D(keepdims=True)(x)
+    return keras.Model(images, conv(pooled, num_domains, 1), name="image_critic")
+
+
+def content_critic(channels: int, num_domains: int) -> keras.Model:
+    """It standardises the codes, so that shrinking them hides nothing, and its score is bounded."""
+    dtype = keras.config.floatx()
+    pairs = keras.Input((channels + num_domains,))
+    x = layers.Dense(64, activation="relu", dtype=dtype)(StandardiseBatch(dtype=dtype)(pairs[:, :channels]))
+    score = layers.Dot(1, dtype=dtype)([layers.Dense(num_domains, dtype=dtype)(x), pairs[:, channels:]])
+    bounded = layers.Rescaling(_LARGEST_SCORE, dtype=dtype)(layers.Activation("softsign", dtype=dtype)(score))
+    return keras.Model(pairs, bounded, name="content_critic")
+
+
+def _embed_patches(x: Any, filters: int) -> Any:
+    """A first layer that is cheap on a photograph, and still sees every pixel."""
+    side = 4 if min(x.shape[1:3]) > 64 else 2
+    return layers.Conv2D(filters, side, side)(x)
+
+
+class ColourStatistics(Stateless):
+    """An image's mean colour (3 numbers), a root of its colours' covariance (9), and each channel's skew (3).
+
+    The skew tells light on dark from dark on light.
+    """
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        count = x.shape[1] * x.shape[2]
+        planes = tf.transpose(tf.reshape(tf.stop_gradient(x), [-1, count, 3]), [0, 2, 1])
+        mean = tf.reduce_mean(planes, 2)
+        centred = planes - mean[..., None]
+        covariance = tf.matmul(centred, centred, transpose_b=True) / count + 1e-4 * tf.eye(3, dtype=x.dtype)
+        root = tf.linalg.matrix_transpose(tf.linalg.cholesky(covariance))
+        skew = tf.reduce_mean(tf.square(centred) * centred, 2) / tf.linalg.diag_part(covariance) ** 1.5
+        return tf.concat([mean, tf.reshape(root, [-1, 9]), tf.tanh(skew / 2)], axis=1)
+
+
+class Paint(Stateless):
+    """Unfolds patches of whitened pixels into RGB in 0..255, in the style's colours. A grey style gives grey."""
+
+    def call(self, patches: tf.Tensor, offset: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
+        _, height, width, values = patches.shape
+        count, root = values // 3, 127.5 * tf.reshape(style[:, 3:12], [-1, 3, 3])
+        ground = 127.5 * (style[:, None, :3] + 1) + offset[:, None] @ root
+        # Places in the patch that differed in their means would show as a grid.
+        whitened = tf.reshape(patches - spatial_mean(patches), [-1, height * width * count, 3])
+        pixels = tf.reshape(whitened @ root, [-1, height, width, values]) + tf.tile(ground, [1, 1, count])[:, None]
+        pixels = tf.clip_by_value(pixels, 0, 255)
+        return tf.nn.depth_to_space(pixels, round(count**0.5)) if count > 1 else pixels
+
+
+class StandardiseMaps(Stateless):
+    """Instance norm, which takes the plainest part of the style out of the content."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        mean, deviation = channel_statistics(x)
+        return (x - mean) * (1 / deviation)
+
+
+class StandardiseBatch(Stateless):
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        mean, variance = tf.nn.moments(x, 0)
+        return (x - mean) * tf.math.rsqrt(variance + 1e-2)
+
+
+class Modulate(Stateless):
+    """A scale around 1, and a shift, for each sample and channel."""
+
+    def call(self, x: tf.Tensor, scale_and_shift: tf.Tensor) -> tf.Tensor:
+        scale, shift = tf.split(scale_and_shift[:, None, None], 2, axis=-1)
+        return x * (1 + scale) + shift

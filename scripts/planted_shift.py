@@ -1,0 +1,65 @@
+"""Shows that AugLearn's hypergradient learns, on a task with a planted shift that a good augmenter would undo.
+
+The class is the sign of a faint cross. Each corner of an image is red or blue. In each of three sources another corner
+gives the class away, and in the target none does. The classifier is linear, with weight decay: the inner problem is
+convex and an episode nearly solves it, as implicit differentiation assumes.
+"""
+
+import argparse
+import statistics
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import dgtf
+
+SOURCES, TARGET = 3, -1
+WAYS = ("erm", "frozen", "direct", "implicit")
+_STEPS, _BATCH = 800, 48
+
+
+def draw(random: np.random.Generator, domains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels = random.integers(0, 2, len(domains))
+    signs = (2 * labels - 1).reshape(-1, 1, 1, 1)
+    images = random.normal(128, 8, (len(domains), 12, 12, 1)).repeat(3, axis=3)
+    images[:, 5:7] += 8 * signs
+    images[:, :, 5:7] -= 8 * signs
+    for corner, (top, left) in enumerate([(0, 0), (0, 8), (8, 0), (8, 8)]):
+        tints = np.where((domains == corner).reshape(signs.shape), signs, random.choice([-1, 1], signs.shape))
+        images[:, top : top + 4, left : left + 4] += tints * [60, 0, -60]
+    return images.astype(np.float32), labels
+
+
+def target_accuracy(way: str, seed: int) -> float:
+    keras.utils.set_random_seed(seed)
+    logits = keras.layers.Dense(2, kernel_initializer="zeros", kernel_regularizer=keras.regularizers.L2(1.0))
+    layers = [keras.Input((12, 12, 3)), keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), logits]
+    model, rate = keras.Sequential(layers), 0.04
+    if way == "erm":
+        method, auxiliary = dgtf.ERM(model), {}
+    else:
+        settings = {"residual": True, "restrained": False, "augmented_share": 1.0, "neumann_step": rate}
+        method = dgtf.AugLearn(model, num_domains=SOURCES, seed=seed, learning=way, **settings)
+        auxiliary = {"augmenter_optimizer": keras.optimizers.Adam(1e-2, beta_1=0.5)}
+    method.compile(keras.optimizers.SGD(rate, global_clipnorm=2.0), steps_per_execution=50, **auxiliary)
+
+    random, domains = np.random.default_rng(seed), np.arange(_STEPS * _BATCH) % SOURCES
+    images, labels = draw(random, domains)
+    examples = tf.data.Dataset.from_tensor_slices(({"images": images, "domains": domains}, labels))
+    method.fit(examples.batch(_BATCH, drop_remainder=True), shuffle=False, verbose=0)
+    images, labels = draw(random, np.full(2000, TARGET))
+    return float(np.mean(np.argmax(method(images), axis=1) == labels))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
+    seeds = parser.parse_args().seeds
+    for way in WAYS:
+        scores = [100 * target_accuracy(way, seed) for seed in seeds]
+        print(f"{way:8} {statistics.fmean(scores):.1f}  ({', '.join(f'{score:.1f}' for score in scores)})")
+
+
+if __name__ == "__main__":
+    main()
