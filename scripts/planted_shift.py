@@ -1,8 +1,9 @@
 """Shows that AugLearn's hypergradient learns, on a task with a planted shift that a good augmenter would undo.
 
-The class is the sign of a faint cross. Each corner of an image is red or blue. In each of three sources another corner
-gives the class away, and in the target none does. The classifier is linear, with weight decay: the inner problem is
-convex and an episode nearly solves it, as implicit differentiation assumes.
+An image is a grey strip. Its class is which side of a faint edge is the brighter, and it has four red or blue patches.
+In each of three sources another patch gives the class away, and in the target none does. The patches lie farther apart
+than the augmenter sees, or it would learn to paint every source's cue into every image. The classifier is linear, with
+weight decay: the inner problem is convex and an episode nearly solves it, as implicit differentiation assumes.
 """
 
 import argparse
@@ -15,26 +16,27 @@ import tensorflow as tf
 import dgtf
 
 SOURCES, TARGET = 3, -1
+SEEDS = (6, 7, 8)
 WAYS = ("erm", "frozen", "direct", "implicit")
-_STEPS, _BATCH = 800, 48
+_STEPS, _BATCH, _SIZE = 800, 48, (4, 64)
 
 
 def draw(random: np.random.Generator, domains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels = random.integers(0, 2, len(domains))
     signs = (2 * labels - 1).reshape(-1, 1, 1, 1)
-    images = random.normal(128, 8, (len(domains), 12, 12, 1)).repeat(3, axis=3)
-    images[:, 5:7] += 8 * signs
-    images[:, :, 5:7] -= 8 * signs
-    for corner, (top, left) in enumerate([(0, 0), (0, 8), (8, 0), (8, 8)]):
-        tints = np.where((domains == corner).reshape(signs.shape), signs, random.choice([-1, 1], signs.shape))
-        images[:, top : top + 4, left : left + 4] += tints * [60, 0, -60]
+    images = random.normal(128, 8, (len(domains), *_SIZE, 1)).repeat(3, axis=3)
+    images[:, :, 28:32] += 9 * signs
+    images[:, :, 32:36] -= 9 * signs
+    for patch, left in enumerate([0, 14, 46, 60]):
+        tints = np.where((domains == patch).reshape(signs.shape), signs, random.choice([-1, 1], signs.shape))
+        images[:, :, left : left + 4] += tints * [60, 0, -60]
     return images.astype(np.float32), labels
 
 
 def target_accuracy(way: str, seed: int) -> float:
     keras.utils.set_random_seed(seed)
     logits = keras.layers.Dense(2, kernel_initializer="zeros", kernel_regularizer=keras.regularizers.L2(1.0))
-    layers = [keras.Input((12, 12, 3)), keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), logits]
+    layers = [keras.Input((*_SIZE, 3)), keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), logits]
     model, rate = keras.Sequential(layers), 0.04
     if way == "erm":
         method, auxiliary = dgtf.ERM(model), {}
@@ -54,7 +56,7 @@ def target_accuracy(way: str, seed: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     seeds = parser.parse_args().seeds
     for way in WAYS:
         scores = [100 * target_accuracy(way, seed) for seed in seeds]

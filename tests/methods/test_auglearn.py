@@ -8,6 +8,7 @@ from keras import layers
 import dgtf
 from dgtf.methods.auglearn.augmenter import Augmenter, dct, inverse_dct
 from dgtf.stepping.batch import Batch
+from scripts import planted_shift
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
 
 
@@ -165,6 +166,43 @@ def test_over_vdn_the_inner_loss_is_the_task_loss_alone():
     with method.sandbox("inner"):
         terms = base.compute_losses(method.training_batch(sources)[0]).terms
     assert float(method.inner_loss(sources)) == pytest.approx(float(terms["task"] + terms["task_swapped"]))
+
+
+@pytest.mark.parametrize("given_to", ["base", "wrapper"])
+def test_a_seed_or_length_that_only_one_of_the_two_is_given_holds_for_both(given_to):
+    given = {"base": {}, "wrapper": {}, given_to: {"seed": 7, "total_steps": 100}}
+    base = dgtf.IRM(tiny_classifier(), num_domains=3, weight_from=0.5, **given["base"])
+    method = dgtf.AugLearn(base, **given["wrapper"])
+    assert [(each.seed, each.total_steps) for each in (method, method.base)] == [(7, 100)] * 2
+    assert float(base.ramp(0.5, 0.5)) == 0
+
+
+def test_recolouring_gives_each_image_its_own_mix_of_the_unets_channels():
+    augmenter, images = Augmenter(recolour=True, restrained=False), random_batch()[0]["images"][[0, 0]]
+    channels = augmenter.unet(images / 127.5 - 1).numpy()[0].reshape(-1, 3)
+    mixes = []
+    for drawn in augmenter(images).numpy().reshape(2, -1, 3) / 127.5 - 1:
+        mixes.append(np.linalg.lstsq(channels, drawn)[0])
+        np.testing.assert_allclose(channels @ mixes[-1], drawn, atol=1e-5)
+    assert np.abs(mixes[0] - mixes[1]).max() > 0.5
+
+
+def test_the_hypergradient_sees_the_copies_that_the_classifier_trained_on():
+    method, copies = make(recolour=True), []
+    for step in (0, 0, 1):
+        method.step.assign(step)
+        copies.append(method.training_batch(Batch.unpack(tensors(random_batch())))[0].images)
+    np.testing.assert_array_equal(copies[0], copies[1])
+    assert not np.allclose(copies[0], copies[2])
+
+
+@pytest.mark.slow
+def test_on_a_planted_shift_the_hypergradient_beats_a_frozen_and_a_direct_augmenter_by_ten_points():
+    frozen, direct, implicit = (
+        np.mean([planted_shift.target_accuracy(way, seed) for seed in planted_shift.SEEDS])
+        for way in ("frozen", "direct", "implicit")
+    )
+    assert implicit > max(frozen, direct) + 0.1
 
 
 class HalfDifferentiable(layers.Layer):

@@ -25,6 +25,10 @@ def build(name, classifier, **shared):
     if name == "vdn_auglearn":
         base = dgtf.VDN(classifier, num_domains=3, critic_every=2, perturb=shared.pop("perturb", None), **COMPACT)
         return dgtf.AugLearn(base, inner_steps=2, space="frequency", **shared)
+    if name == "vdn_light":
+        return dgtf.VDN(classifier, **shared, **TINY_VDN, preset="light", warmup_steps=0)
+    if name == "auglearn_recoloured":
+        return dgtf.AugLearn(classifier, **shared, inner_steps=2, residual=True, recolour=True)
     if name == "vdn_paper":
         return dgtf.VDN(classifier, **shared, **TINY_VDN, critic_every=2)
     return METHODS[name](classifier, **shared, **SETTINGS.get(name, {}))
@@ -46,10 +50,11 @@ def state(method):
     return [*method.weights, *(variable for optimizer in method.optimizers for variable in optimizer.variables)]
 
 
-every_method = pytest.mark.parametrize("name", METHODS)
+NAMES = [*METHODS, "vdn_light", "auglearn_recoloured"]
+every_method = pytest.mark.parametrize("name", NAMES)
 
 
-@pytest.mark.parametrize("name", [*METHODS, "vdn_auglearn"])
+@pytest.mark.parametrize("name", [*NAMES, "vdn_auglearn"])
 def test_learns_saves_and_resumes(name, tmp_path):
     method, data = compiled(name, dropout=0.1), dataset(steps=8)
     history = fit(method, data, epochs=6)
@@ -77,7 +82,7 @@ def test_learns_saves_and_resumes(name, tmp_path):
     np.testing.assert_allclose(flat(state(reloaded)), undisturbed, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [*METHODS, "vdn_paper"])
+@pytest.mark.parametrize("name", [*NAMES, "vdn_paper"])
 def test_xla_agrees_with_plain_steps_on_odd_images(name):
     outcomes = []
     for jit_compile in (False, True):
@@ -98,7 +103,7 @@ def test_xla_agrees_with_plain_steps_on_odd_images(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "policy"), [*((name, "mixed_float16") for name in METHODS), ("vdn_auglearn", "mixed_bfloat16")]
+    ("name", "policy"), [*((name, "mixed_float16") for name in NAMES), ("vdn_auglearn", "mixed_bfloat16")]
 )
 def test_mixed_precision_steps_as_float32_does(name, policy):
     with dtype_policy(policy):

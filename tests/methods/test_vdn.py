@@ -101,6 +101,17 @@ def test_closed_forms():
             {"regularizer": "none", "swap_weight": 0, "reconstruction": "perceptual", "content": "detached"},
             {"task": "Ec Et", "rec": "Ed G", "gan": "Ed G Dx"},
         ),
+        (
+            {"preset": "light", "networks": "light"},
+            {
+                "reg": "Ec Dc",
+                "task": "Ec Et",
+                "task_swapped": "Ec Et",
+                "rec": "Ed G",
+                "restyle": "Ed G",
+                "gan": "Ed G Dx",
+            },
+        ),
     ],
 )
 def test_each_loss_reaches_exactly_the_networks_that_it_should(settings, expected):

@@ -24,8 +24,8 @@ def test_a_familys_recipes_share_one_budget(family):
     )
 
 
-def test_pacs_vdn_has_the_papers_settings():
-    recipe = load_recipe("pacs_vdn")
+def test_pacs_vdn_paper_has_the_papers_settings():
+    recipe = load_recipe("pacs_vdn_paper")
     method, train = recipe.method, recipe.train
     assert (method.reg_weight, method.rec_weight, method.gan_weight, method.critic_every) == (0.1, 1, 1, 5)
     assert (train.batch_size, recipe.data.image_size, recipe.data.size_before_crop) == (24, (224, 224), (280, 280))

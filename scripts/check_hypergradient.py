@@ -1,0 +1,75 @@
+"""Checks an AugLearn run's hypergradient against what it predicts, on the run's own network and images.
+
+For each episode, the augmenter takes a small step against its hypergradient, or none. The classifier then trains on the
+pseudo sources from the same weights and with the same noise, and the pseudo target's loss is compared.
+"""
+
+import argparse
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+import dgtf
+from dgtf.data.batches import Examples
+from dgtf.runs import Run
+
+
+def outer_loss_after_training(method: dgtf.AugLearn, batch: dgtf.Batch, rate: float) -> tf.Tensor:
+    """An episode of SGD with momentum, which changes no variable."""
+    (sources, target), weights = method.split_episode(batch), method.classifier.trainable_weights
+    with method.sandbox("inner"):
+        examples, _ = method.training_batch(sources)
+    values, velocities = [weight.value.value() for weight in weights], [tf.zeros(weight.shape) for weight in weights]
+    for _ in tf.range(method.settings.inner_steps):
+        with method.sandbox("inner", list(zip(weights, values, strict=True))), tf.GradientTape() as tape:
+            tape.watch(values)
+            loss = method.base.classifier_loss(examples)
+        velocities = [0.9 * v + g for v, g in zip(velocities, tape.gradient(loss, values), strict=True)]
+        values = [value - rate * velocity for value, velocity in zip(values, velocities, strict=True)]
+    with method.sandbox("outer", list(zip(weights, values, strict=True))):
+        return method.outer_loss(target)
+
+
+def hypergradient(method: dgtf.AugLearn, batch: dgtf.Batch) -> list[tf.Tensor]:
+    (sources, target), settings = method.split_episode(batch), method.settings
+    losses = partial(method.inner_loss, sources), partial(method.outer_loss, target)
+    weights = method.classifier.trainable_weights, method.augmenter.trainable_weights
+    return dgtf.hypergradient(*losses, *weights, settings.neumann_terms, settings.neumann_step)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Run.finished)
+    parser.add_argument("--episodes", type=int, default=10)
+    parser.add_argument("--distance", type=float, default=0.02, help="the length of the augmenter's step")
+    options = parser.parse_args()
+
+    run, method = options.run, options.run.load_method()
+    method.compile()
+    classifier, count = method.classifier, len(run.result["sources"])
+    examples = Examples.load(run.rows("validation"), run.result["classes"], classifier.image_size, classifier.resize)
+    members = [np.flatnonzero(examples.index.domains == name) for name in run.result["sources"]]
+    rate = run.recipe["train"]["optimizer"]["learning_rate"]
+    slope, outcome = (
+        tf.function(partial(hypergradient, method)),
+        tf.function(partial(outer_loss_after_training, method)),
+    )
+    random, start, changes = np.random.default_rng(0), method.augmenter.get_weights(), []
+    domains = np.arange(run.result["batch_size"], dtype=np.int32) % count
+    for episode in range(options.episodes):
+        method.step.assign(episode * method.settings.inner_steps)
+        rows = np.array([random.choice(members[domain]) for domain in domains])
+        parts = examples.images.read(rows).astype(np.float32), examples.labels[rows], domains
+        batch = dgtf.Batch(*map(tf.constant, parts))
+        gradients, unmoved = slope(batch), outcome(batch, rate)
+        scale = options.distance / tf.linalg.global_norm(gradients)
+        method.augmenter.set_weights([weight - scale * g for weight, g in zip(start, gradients, strict=True)])
+        changes.append(float(outcome(batch, rate) - unmoved))
+        method.augmenter.set_weights(start)
+        print(f"episode {episode}: outer loss {float(unmoved):.4f}, change {changes[-1]:+.5f}")
+    print(f"The step lowered the outer loss in {np.sum(np.less(changes, 0))} of {len(changes)} episodes.")
+
+
+if __name__ == "__main__":
+    main()
