@@ -9,6 +9,8 @@ from dgtf.errors import InputError
 
 
 class Batch(NamedTuple):
+    """A training batch as a method sees it: RGB in 0..255, and each image's label, source domain and weight."""
+
     images: tf.Tensor
     labels: tf.Tensor
     domains: tf.Tensor

@@ -109,7 +109,6 @@ class VDN(Method):
             # Only real images are seen at test time, so only they shape the batch-norm statistics.
             with self.sandbox("swapped"):
                 examples = swapped if settings.task_trains_generator else tf.stop_gradient(swapped)
-                examples = self.perturbed(examples) if settings.perturb_swaps else examples
                 terms["task_swapped"] = self.task_loss(batch, self.classifier(examples, training=True))
         return VDNLosses(terms, logits, swap_scores, redrawn, vdn_losses.unexplained_share(batch.images, rebuilt))
 

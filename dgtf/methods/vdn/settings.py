@@ -13,11 +13,12 @@ _LIGHT = {
     "generator_width": 48,
     "critic_width": 16,
     "prior": "marginal",
+    "reg_weight": 0.25,
     "content": "plain",
     "reconstruction": "rms",
     "restyle_weight": 0.5,
     "gan_loss": "hinge",
-    "gan_weight": 0.03,
+    "gan_weight": 0.05,
     "critic_every": 1,
     "swap_share": 0.5,
     "swap_weight": 0.5,
@@ -46,7 +47,6 @@ class VDNSettings(MethodSettings):
     swap_weight: Weight = 1.0
     swap_ramp: tuple[Fraction, Fraction] = (0.0, 0.0)
     swap_share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    perturb_swaps: bool = False
     warmup_steps: Annotated[int, Field(ge=0)] = 0
     task_trains_generator: bool = True
     content: Literal["shared", "detached", "plain", "negated"] = "shared"
