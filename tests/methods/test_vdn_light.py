@@ -55,7 +55,7 @@ def test_the_generator_sees_only_the_two_codes_and_draws_from_the_unperturbed_im
         with method.sandbox("losses"):
             terms.append(method.compute_losses(Batch.unpack(tensors(random_batch()))).terms)
     assert float(terms[0]["rec"]) == pytest.approx(float(terms[1]["rec"]))
-    assert float(terms[0]["task_swapped"]) != pytest.approx(float(terms[1]["task_swapped"]))
+    assert float(terms[0]["task"]) != pytest.approx(float(terms[1]["task"]))
 
 
 def test_whitened_patches_are_painted_with_the_styles_mean_and_covariance():
