@@ -46,6 +46,8 @@ def main() -> None:
     options = parser.parse_args()
 
     run, method = options.run, options.run.load_method()
+    if not isinstance(getattr(method, "base", None), dgtf.ERM):
+        parser.error("The run must be one of AugLearn over ERM.")
     method.compile()
     classifier, count = method.classifier, len(run.result["sources"])
     examples = Examples.load(run.rows("validation"), run.result["classes"], classifier.image_size, classifier.resize)

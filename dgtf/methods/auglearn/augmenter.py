@@ -21,7 +21,7 @@ class Augmenter(keras.Model):
     obliges with checkerboards of ever greater contrast. `restrained` takes both away, without a parameter.
 
     Without noise, one set of weights is one style at a time. `recolour` gives each image its own random mix of the
-    UNet's channels. It comes after the weights, so they choose what a copy shows, and cannot learn its variety away.
+    UNet's channels. It comes after the weights, so that they choose what a copy shows and not its colours.
 
     A spectrum's lowest frequencies dwarf the rest, which one set of filters cannot serve. `whiten` evens them out.
     """

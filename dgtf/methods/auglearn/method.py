@@ -51,7 +51,7 @@ class AugLearn(Method):
         elif perturb is not None or base.augment is not None:
             raise InputError("Give `augment` to AugLearn, and `perturb` to the method that it wraps.")
         for key in ("num_domains", "seed", "total_steps"):  # What only one of the two was given holds for both.
-            kwargs[key] = kwargs.get(key) or getattr(base, key)
+            kwargs[key] = getattr(base, key) if kwargs.get(key) is None else kwargs[key]
             setattr(base, key, getattr(base, key) or kwargs[key])
         super().__init__(base.classifier, base=base.settings, **kwargs)
         self.base = base

@@ -56,7 +56,7 @@ def restyling_error(found: tf.Tensor, content: tf.Tensor, partners: tf.Tensor) -
 
 def unexplained_share(images: tf.Tensor, rebuilt: tf.Tensor) -> tf.Tensor:
     """The rebuilt images' squared error, over that of filling each with its mean colour."""
-    flat_error = tf.reduce_mean(tf.square(images - spatial_mean(images)))
+    flat_error = tf.reduce_mean(tf.square(images - tf.reduce_mean(images, [1, 2], keepdims=True)))
     return tf.math.divide_no_nan(tf.reduce_mean(tf.square(images - rebuilt)), flat_error)
 
 

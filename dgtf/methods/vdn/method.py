@@ -177,7 +177,7 @@ class VDN(Method):
         if self.settings.networks == "light":
             remedy = "Lower method.gan_weight, or raise method.warmup_steps."
         else:
-            remedy = 'The preset "light", as in the recipe custom_vdn, learns in a few hundred steps.'
+            remedy = 'The preset "light", as in the recipe pacs_vdn, learns in a few hundred steps.'
         return [
             "VDN's generator is not learning: its rebuilt images are hardly better than flat colour (the log "
             f"'unexplained' is over {_MOST_UNEXPLAINED}), so its swaps are likely to do harm. {remedy}"

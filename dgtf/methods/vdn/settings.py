@@ -61,7 +61,7 @@ class VDNSettings(MethodSettings):
     presets: ClassVar = {"light": _LIGHT}
     search_space: ClassVar = {
         "rec_weight": {"min": 0.2, "max": 5.0, "log": True},
-        "gan_weight": {"min": 0.05, "max": 2.0, "log": True},
+        "gan_weight": {"min": 0.01, "max": 2.0, "log": True},
         "swap_weight": {"min": 0.2, "max": 1.0},
     }
     min_domains: ClassVar[int] = 2
