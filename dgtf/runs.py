@@ -77,6 +77,14 @@ class Run:
         return self.path / "history.json"
 
     @property
+    def outputs_file(self) -> Path:
+        return self.path / "outputs.npz"
+
+    @property
+    def reference_file(self) -> Path:
+        return self.path / "reference.npz"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from filelock import FileLock, Timeout
-from scipy.special import softmax
 
 from dgtf import __version__, files
 from dgtf.data import inspection
@@ -19,16 +18,9 @@ from dgtf.data.protocol import test_rows
 from dgtf.data.sheets import contact_sheet
 from dgtf.deploy.exporting import Publisher
 from dgtf.errors import InputError
-from dgtf.evaluation.inference import Logits
-from dgtf.evaluation.scores import (
-    MEASURES,
-    NO_SCORES,
-    fit_temperature,
-    mean_scores,
-    score,
-    score_by_domain,
-    unknown_classes,
-)
+from dgtf.evaluation.evidence import Evidence, RunEvidence, calibrate, stand_ins
+from dgtf.evaluation.outputs import Observer
+from dgtf.evaluation.scores import MEASURES, NO_SCORES, mean_scores, score, score_by_domain, unknown_classes
 from dgtf.findings import Finding, learning_findings, warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.precision import float32_copy
@@ -101,18 +93,17 @@ class Recorder:
         # What is measured is what ships, and that is float32.
         method = float32_copy(trainer.method) if trainer.method.auxiliary_groups() else None
         classifier = float32_copy(trainer.method.classifier) if method is None else method.classifier
-        logits = Logits(classifier)
-        validation_logits = trainer.validation_logits
-        if validation_logits is None or trainer.method.compute_dtype != "float32":
-            validation_logits = logits(trainer.validation, "Validating")
-        classifier.temperature = fit_temperature(trainer.validation.labels, validation_logits)
+        observe = Observer(classifier)
+        also = stand_ins(classifier, observe, trainer.train.index, trainer.validation.index)
+        evidence = calibrate(classifier, trainer.validation, observe(trainer.validation, "Validating"), also)
         _save(classifier, run.classifier_file)
         if method is not None:
             _save(method, run.method_file)
 
         result = self._describe(classifier)
-        self._add_scores(result, "val", trainer.validation, validation_logits)
-        self._test(result, test_rows(index, *trainer.plan.targets), logits)
+        self._add_scores(result, "val", evidence.validation, trainer.validation.unreadable)
+        evidence = self._test(result, test_rows(index, *trainer.plan.targets), observe, evidence)
+        evidence.save(run)
         self._note(learning_findings(result, trainer.journal.records))
         result["findings"] = list(map(asdict, self.findings))
 
@@ -135,7 +126,7 @@ class Recorder:
             inspection.duplicate_findings([*_pictures(trainer.train, "train"), *_pictures(trainer.validation, "val")])
         )
 
-    def _test(self, result: dict[str, Any], rows: Index, logits: Logits) -> None:
+    def _test(self, result: dict[str, Any], rows: Index, observe: Observer, evidence: RunEvidence) -> RunEvidence:
         """Scores the target without the images that training has seen."""
         data = self.trainer.recipe.data
         tested = Examples.load(rows, self.trainer.classes, data.image_size, data.resize)
@@ -143,7 +134,8 @@ class Recorder:
         twins = [seen.get(each) for each in tested.images.fingerprints]
         is_new = np.array([twin is None for twin in twins], bool)
         unseen, copies = tested[is_new], tested[~is_new]
-        self._add_scores(result, "target", unseen, logits(unseen, "Testing"))
+        evidence = evidence.with_target(unseen.index, observe(unseen, "Testing"), result["temperature"])
+        self._add_scores(result, "target", evidence.target, tested.unreadable)
         result["target_overlap"] = len(copies)
         for name in self.trainer.plan.targets:  # One that is nothing but copies keeps its row.
             scores = result["domains"].setdefault(name, {"role": "target", **NO_SCORES})
@@ -153,6 +145,7 @@ class Recorder:
         self._note(inspection.duplicate_findings(_pictures(unseen, "test")))
         split = {**self.split, "target": unseen.recorded(), "overlap": copies.recorded()}
         files.write_json(self.run.split_file, split, indent=None)
+        return evidence
 
     def _describe(self, classifier: Classifier) -> dict[str, Any]:
         trainer = self.trainer
@@ -187,16 +180,15 @@ class Recorder:
             "domains": {},
         }
 
-    def _add_scores(self, result: dict[str, Any], prefix: str, examples: Examples, logits: np.ndarray) -> None:
-        classes, labels = self.trainer.classes, examples.labels
-        probabilities = softmax(logits / result["temperature"], axis=1) if len(logits) else logits
-        by_domain = score_by_domain(labels, probabilities, examples.index.domains, classes)
+    def _add_scores(self, result: dict[str, Any], prefix: str, evidence: Evidence, unreadable: dict[str, str]) -> None:
+        classes, labels, probabilities = self.trainer.classes, evidence.labels, evidence.probabilities
+        by_domain = score_by_domain(labels, probabilities, evidence.rows.domains, classes)
         # Targets count equally, as in the papers' tables. Validation's images do.
         overall = mean_scores(by_domain.values()) if prefix == "target" else score(labels, probabilities, classes)
         for name in MEASURES:
             result[f"{prefix}_{name}"] = overall[name]
-        result[f"{prefix}_unknown_classes"] = unknown_classes(labels, examples.index.labels)
-        result[f"{prefix}_unreadable"] = examples.unreadable
+        result[f"{prefix}_unknown_classes"] = unknown_classes(labels, evidence.rows.labels)
+        result[f"{prefix}_unreadable"] = unreadable
         role = "target" if prefix == "target" else "validation"
         for name, scores in by_domain.items():
             result["domains"][name] = {"role": role, **scores}

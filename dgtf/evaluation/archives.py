@@ -1,0 +1,46 @@
+"""Dataclasses of arrays as .npz files, with a format number and nothing pickled."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dgtf import files
+from dgtf.errors import InputError
+
+FORMAT = 1
+_Record = TypeVar("_Record")
+
+
+def write_arrays(path: Path, record: object) -> None:
+    with files.atomic(path) as partial:
+        np.savez(partial, format=FORMAT, allow_pickle=False, **dict(_flattened(record, "")))
+
+
+def read_arrays(path: Path, kind: type[_Record]) -> _Record:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            files.check_format(path, int(archive["format"]), FORMAT)
+            return _rebuilt(kind, archive, "")
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is damaged: {error}. Restore it from a copy, or delete it: a run works it out again from its data."
+        ) from None
+
+
+def _flattened(record: object, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in vars(record).items():
+        if is_dataclass(value):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _rebuilt(kind: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
+    names = {prefix + field.name: field.type for field in fields(kind)}
+    return kind(*(_rebuilt(of, arrays, f"{name}.") if is_dataclass(of) else arrays[name] for name, of in names.items()))

@@ -1,0 +1,116 @@
+"""What a model keeps of the domains that it knows: statistics, and no image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from PIL import Image
+from scipy.special import softmax
+
+from dgtf.evaluation.familiarity import Density, Ranks, held_out_distances
+
+if TYPE_CHECKING:
+    from dgtf.evaluation.outputs import Outputs
+
+ABSTAINED_SHARE = 0.05
+_SIZED_IMAGES = 100
+
+
+@dataclass(frozen=True)
+class Familiar:
+    """Images that the network did not train on, of the domains that are to count as familiar.
+
+    A label of -1 is unknown, and the predicted class stands in for it.
+    """
+
+    outputs: "Outputs"
+    domains: np.ndarray
+    labels: np.ndarray
+    files: Sequence[Path]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The codes of each class in each domain: how many there are, their mean, and their summed variance."""
+
+    domains: np.ndarray
+    counts: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def fit(cls, codes: np.ndarray, domains: np.ndarray, labels: np.ndarray) -> Self:
+        pairs, cells = np.unique(np.stack([domains, labels], axis=1), axis=0, return_inverse=True)
+        members = [codes[cells == cell] for cell in range(len(pairs))]
+        # One image's worth of the usual variance, so that a cell of one image has some.
+        variances = [each.var(axis=0).sum() + codes.shape[1] / len(each) for each in members]
+        means = np.array([each.mean(axis=0) for each in members])
+        return cls(pairs[:, 0], np.bincount(cells), means, np.array(variances))
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`looks`, `sizes` and `class_shares` have a row for each of `domains`."""
+
+    domains: np.ndarray
+    density: Density
+    ranks: Ranks
+    cells: Cells
+    threshold: np.ndarray
+    looks: np.ndarray
+    look_spreads: np.ndarray
+    sizes: np.ndarray
+    class_shares: np.ndarray
+
+    @classmethod
+    def fit(cls, images: Familiar, temperature: float) -> tuple[Self, np.ndarray]:
+        """Also gives each image's familiarity, as it is when the reference is fitted without that image."""
+        outputs, (names, domains) = images.outputs, np.unique(images.domains.astype(str), return_inverse=True)
+        members = [np.flatnonzero(domains == number) for number in range(len(names))]
+        density, distances = Density.fit(outputs, domains), held_out_distances(outputs, domains)
+        ranks = Ranks.fit(distances)
+        familiarity, guesses = ranks(distances), outputs.logits.argmax(axis=1)
+        probabilities = softmax(outputs.logits / temperature, axis=1)
+        reference = cls(
+            names,
+            density,
+            ranks,
+            Cells.fit(density.codes(outputs), domains, np.where(images.labels < 0, guesses, images.labels)),
+            np.quantile(trust(probabilities, familiarity), ABSTAINED_SHARE, method="lower").astype(np.float32),
+            np.array([outputs.looks[rows].mean(axis=0) for rows in members]),
+            np.array([outputs.looks[rows].std(axis=0) for rows in members]),
+            np.array([usual_size([images.files[row] for row in rows]) for rows in members]),
+            np.array([class_shares(outputs.logits[rows]) for rows in members]),
+        )
+        return reference, familiarity
+
+    def familiarity(self, outputs: "Outputs", xp: ModuleType = np) -> Any:
+        """The share of the familiar domains' own new images that are stranger than each of these."""
+        return self.ranks(self.density.distances(outputs, xp), xp)
+
+    def abstains(self, probabilities: Any, familiarity: Any, xp: ModuleType = np) -> Any:
+        return trust(probabilities, familiarity, xp) < self.threshold
+
+
+def trust(probabilities: Any, familiarity: Any, xp: ModuleType = np) -> Any:
+    """What `predict --abstain` compares with its threshold."""
+    return xp.max(probabilities, axis=1)
+
+
+def class_shares(logits: np.ndarray) -> np.ndarray:
+    return np.bincount(logits.argmax(axis=1), minlength=logits.shape[1]) / len(logits)
+
+
+def usual_size(files: Sequence[Path]) -> np.ndarray:
+    """The median longer and shorter side in pixels, from some of the files' headers. Zeros if none can be read."""
+    sides = []
+    for path in files[:: -(-len(files) // _SIZED_IMAGES)]:
+        try:
+            with Image.open(path) as image:
+                sides.append(sorted(image.size, reverse=True))
+        except (OSError, ValueError, Image.DecompressionBombError):
+            continue
+    return np.median(sides or [(0, 0)], axis=0)

@@ -1,0 +1,94 @@
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import dgtf
+from dgtf.evaluation.evidence import run_evidence, run_reference
+from dgtf.evaluation.outputs import LOOKS, Observer
+from dgtf.networks.tokens import Tokens
+from dgtf.runs import Run
+from tests.helpers import tiny_model
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (3, 12, 12, 3), np.uint8)
+
+
+@pytest.fixture
+def older_run(finished_run, tmp_path):
+    return Run(shutil.copytree(finished_run, tmp_path / "older", ignore=shutil.ignore_patterns("*.npz")))
+
+
+def stack(*middle):
+    return keras.Sequential([keras.Input((12, 12, 3)), layers.Rescaling(1 / 255), *middle, layers.Dense(3)])
+
+
+@pytest.mark.parametrize(
+    ("build", "cuts"),
+    [
+        (tiny_model, ["early", "late"]),
+        (tiny_model, []),
+        (lambda: stack(layers.Conv2D(5, 4, 4), Tokens(name="cut"), layers.GlobalAveragePooling1D()), ["cut"]),
+        (lambda: stack(layers.Flatten(), layers.Dense(5, name="cut")), ["cut"]),
+    ],
+    ids=["maps", "no cuts", "tokens", "vectors"],
+)
+def test_one_pass_gives_the_logits_the_last_layers_input_and_the_first_stages_moments(build, cuts):
+    model = build()
+    classifier = dgtf.Classifier.from_model(model, cuts)
+    outputs = Observer(classifier).of_pixels(PIXELS)
+    kernel, bias = model.layers[-1].get_weights()
+    np.testing.assert_allclose(outputs.logits, classifier(PIXELS), atol=1e-5)
+    np.testing.assert_allclose(outputs.embedding @ kernel + bias, outputs.logits, atol=1e-5)
+    first = np.asarray(classifier.up_to(cuts[0], PIXELS)) if cuts else np.zeros((3, 0))
+    first = first.reshape(3, np.prod(first.shape[1:-1], dtype=int), first.shape[-1])
+    np.testing.assert_allclose(outputs.style, np.hstack([first.mean(axis=1), first.std(axis=1)]), atol=1e-5)
+
+
+def test_the_looks_of_orange_and_black_stripes():
+    stripes = np.zeros((1, 12, 12, 3), np.uint8)
+    stripes[:, ::2] = (200, 100, 0)
+    (looks,) = Observer(dgtf.Classifier.from_model(tiny_model())).of_pixels(stripes).looks
+    assert dict(zip(LOOKS, looks, strict=True)) == pytest.approx(
+        dict(zip(LOOKS, [50, 50, 100, 100, 0, 100 / np.sqrt(2)], strict=True))
+    )
+
+
+def test_a_run_stores_the_outputs_that_its_scores_came_from(finished_run):
+    run = Run(finished_run)
+    evidence = run_evidence(run)
+    for role, prefix in (("validation", "val"), ("target", "target")):
+        assert getattr(evidence, role).rows.paths.tolist() == [row[0] for row in run.split[role]]
+        assert getattr(evidence, role).correct.mean() == run.result[f"{prefix}_accuracy"]
+    assert evidence.target.familiarity.max() < 0.05 < np.median(evidence.validation.familiarity)
+    assert evidence.shifts()["red"].shifted
+    coverage, accuracy = evidence.target.coverage()["abstain"]
+    assert (coverage[-1], accuracy[-1]) == (1, run.result["target_accuracy"])
+
+
+def test_an_older_run_works_them_out_once_and_is_not_written_to(finished_run, older_run, monkeypatch):
+    stored, worked_out = run_evidence(Run(finished_run)), run_evidence(older_run)
+    np.testing.assert_allclose(worked_out.target.probabilities, stored.target.probabilities, atol=1e-5)
+    np.testing.assert_allclose(worked_out.validation.familiarity, stored.validation.familiarity, atol=1e-3)
+    assert not list(older_run.path.glob("*.npz"))
+    monkeypatch.delattr(Run, "load_classifier")
+    assert len(run_evidence(older_run).target) == len(stored.target)
+
+
+def test_an_older_run_whose_images_are_gone_asks_for_them(older_run, tmp_path):
+    with pytest.raises(dgtf.InputError, match="no longer in .*--data PATH"):
+        run_reference(older_run, tmp_path / "elsewhere")
+
+
+def test_a_cut_pickled_or_newer_file_gets_one_message(finished_run, older_run):
+    path = older_run.reference_file
+    path.write_bytes(Run(finished_run).reference_file.read_bytes()[:999])
+    with pytest.raises(dgtf.InputError, match="damaged.*delete it"):
+        run_reference(older_run)
+    np.savez(path, format=np.array(1, object))
+    with pytest.raises(dgtf.InputError, match="damaged.*allow_pickle"):
+        run_reference(older_run)
+    np.savez(path, format=2)
+    with pytest.raises(dgtf.InputError, match="Upgrade dgtf"):
+        run_reference(older_run)
