@@ -50,7 +50,7 @@ def test_the_losses_that_layers_add_are_found_in_a_stateless_scope():
 
 def test_no_other_module_uses_a_private_name_that_is_not_dgtfs_own():
     paths = set(ROOT.rglob("*.py")) - {ROOT / "keras_internals.py"}
-    own = {"_replace", "_make", "_manual_dir"}  # A named tuple's, which are public, and one of TFDS.
+    own = {"_fields", "_replace", "_make", "_manual_dir"}  # A named tuple's, which are public, and one of TFDS.
     for path in paths:
         text = path.read_text("utf-8")
         assert "keras.src" not in text, path

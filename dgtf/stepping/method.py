@@ -240,10 +240,12 @@ class Method(keras_internals.Model):
     def optimizers(self) -> list[keras.Optimizer]:
         return [self.group(role)[0] for role in ("classifier", *self.auxiliary_groups())]
 
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+    def fit(
+        self, x: Any = None, y: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any
+    ) -> keras.callbacks.History:
         check_first_batch(x, self.num_domains, balanced=self.needs_balanced_batches)
         arguments = inspect.signature(super().fit).bind(x, y, *args, **kwargs).arguments
-        callbacks = arguments.get("callbacks")
+        callbacks = arguments.setdefault("callbacks", callbacks)
         if type(self).diagnose is not Method.diagnose and not isinstance(callbacks, keras.callbacks.CallbackList):
             arguments["callbacks"] = [_Diagnoses(), *keras.tree.flatten(callbacks or [])]
         return super().fit(**arguments)
