@@ -16,7 +16,7 @@ import tensorflow as tf
 import dgtf
 
 SOURCES, TARGET = 3, -1
-SEEDS = (6, 7, 8)
+SEEDS = (9, 10, 11)  # The settings were chosen on lower ones.
 WAYS = ("erm", "frozen", "direct", "implicit")
 _STEPS, _BATCH, _SIZE = 800, 48, (4, 64)
 
@@ -34,8 +34,9 @@ def draw(random: np.random.Generator, domains: np.ndarray) -> tuple[np.ndarray, 
 
 
 def target_accuracy(way: str, seed: int) -> float:
+    """The mean over the second half of training, since the classifier swings from one episode to the next."""
     keras.utils.set_random_seed(seed)
-    logits = keras.layers.Dense(2, kernel_initializer="zeros", kernel_regularizer=keras.regularizers.L2(1.0))
+    logits = keras.layers.Dense(2, kernel_initializer="zeros", kernel_regularizer=keras.regularizers.L2(3.0))
     layers = [keras.Input((*_SIZE, 3)), keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), logits]
     model, rate = keras.Sequential(layers), 0.04
     if way == "erm":
@@ -49,9 +50,12 @@ def target_accuracy(way: str, seed: int) -> float:
     random, domains = np.random.default_rng(seed), np.arange(_STEPS * _BATCH) % SOURCES
     images, labels = draw(random, domains)
     examples = tf.data.Dataset.from_tensor_slices(({"images": images, "domains": domains}, labels))
-    method.fit(examples.batch(_BATCH, drop_remainder=True), shuffle=False, verbose=0)
-    images, labels = draw(random, np.full(2000, TARGET))
-    return float(np.mean(np.argmax(method(images), axis=1) == labels))
+    (images, labels), scores = draw(random, np.full(2000, TARGET)), []
+    scoring = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: scores.append(np.mean(np.argmax(method(images), axis=1) == labels))
+    )
+    method.fit(examples.batch(_BATCH, drop_remainder=True), shuffle=False, verbose=0, callbacks=[scoring])
+    return float(np.mean(scores[len(scores) // 2 :]))
 
 
 def main() -> None:
