@@ -117,7 +117,8 @@ class Run:
         from dgtf.data.index import Index, Row
 
         split = self.split
-        return Index.from_rows(root or Path(split["root"]), (Row(*row[:3]) for row in split.get(role, [])))
+        rows = (Row(*row[:3], group=row[5] if len(row) > 5 else "") for row in split.get(role, []))
+        return Index.from_rows(root or Path(split["root"]), rows)
 
 
 def load_keras_file(path: Path) -> Any:

@@ -44,7 +44,7 @@ class Examples:
     def recorded(self) -> list[list]:
         """The rows as `split.json` has them."""
         index, images = self.index, self.images
-        columns = index.paths, index.labels, index.domains, images.checksums.tolist(), images.fingerprints
+        columns = index.paths, index.labels, index.domains, images.checksums.tolist(), images.fingerprints, index.groups
         return list(map(list, zip(*columns, strict=True)))
 
     def in_order(self, batch_size: int = 64) -> Iterator[np.ndarray]:

@@ -41,7 +41,7 @@ class Recorder:
         self.split: dict[str, Any] = {
             "format": FORMAT,
             "root": str(trainer.train.index.root),
-            "columns": ["path", "class", "domain", "checksum", "fingerprint"],
+            "columns": ["path", "class", "domain", "checksum", "fingerprint", "group"],
             "train": trainer.train.recorded(),
             "validation": trainer.validation.recorded(),
         }
