@@ -79,7 +79,7 @@ def false_alarms(runs: dict[Run, RunEvidence], trials: int) -> list[list[str]]:
     )
     for run, evidence in runs.items():
         for kind, reference, pool in pools(run, evidence):
-            codes = reference.density.codes(pool.outputs)
+            codes = reference.codes(pool.outputs)
             for mix, case, rows in mixes(pool):
                 for size in (size for size in SIZES if size <= rows.sum()):
                     found[kind, mix][size][run, case] += alarms(reference, codes[rows], size, trials)
@@ -98,7 +98,7 @@ def detection(runs: dict[Run, RunEvidence], trials: int) -> list[list[str]]:
     table = [["Target", "Points lost", "Noticed from 32", "From 64", "Distance", "Limit at 64", "Between sources"]]
     for run, evidence in runs.items():
         reference, (shift,) = evidence.reference, evidence.shifts().values()
-        codes, lost = reference.density.codes(evidence.target.outputs), -run.result["target_accuracy"]
+        codes, lost = reference.codes(evidence.target.outputs), -run.result["target_accuracy"]
         rates = (np.mean(alarms(reference, codes, size, 4 * trials)) for size in (32, 64))
         limit = distance_and_limit(reference.cells, random.permutation(codes)[:64])[1]
         between = " to ".join(f"{each:.1f}" for each in shift.between_sources or ())

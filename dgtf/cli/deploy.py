@@ -1,7 +1,8 @@
-"""`dgtf export`, `dgtf predict` and `dgtf evaluate`."""
+"""`dgtf export`, `dgtf predict`, `dgtf shift` and `dgtf evaluate`."""
 
 import sys
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,13 @@ from dgtf.errors import InputError, RunError
 from dgtf.quiet import start_tensorflow
 from dgtf.text import percent
 
+_SHIFT_FORMAT = 1
+_image_folder = click.option(
+    "--images", "image_folder", metavar="DIR", help="Where a manifest's ids lie, or a pattern: 'DIR/{id}.png'."
+)
+_sources = click.option(
+    "--data", metavar="PATH", help="An older run's images, if they have moved; for a lone .keras file, held-out ones."
+)
 _timeout = click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), default=30.0, help="Seconds to wait for a server's answer."
 )
@@ -42,35 +50,40 @@ def export(run: Path, out: Path, **choices: Any) -> None:
 @click.argument("model")
 @click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--out", metavar="FILE.csv", type=Path, help="By default, standard output.")
-@click.option(
-    "--images", "image_folder", metavar="DIR", help="Where a manifest's ids lie, or a pattern: 'DIR/{id}.png'."
-)
+@_image_folder
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--abstain", is_flag=True, help="Leave the label empty below a threshold that 95% of validation reaches.")
+@_sources
 @_timeout
 @options.imports
 def predict(
-    model: str, images: tuple[str, ...], out: Path | None, image_folder: str | None, probabilities: bool, timeout: float
+    model: str,
+    images: tuple[str, ...],
+    out: Path | None,
+    image_folder: str | None,
+    probabilities: bool,
+    abstain: bool,
+    data: str | None,
+    timeout: float,
 ) -> None:
-    """Label images, as CSV.
+    """Label images, as CSV, with each one's confidence and familiarity.
 
     MODEL is a run folder, a .keras or .tflite file, a SavedModel, http://HOST:8501/v1/models/NAME
     or grpc://HOST:8500/NAME. A manifest (CSV or TSV) may stand for the images: its ids and order are kept.
     """
-    if out and out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'predictions.csv'}.")
-    if out and out.resolve() in {Path(image).resolve() for image in images}:
-        raise InputError(f"--out would overwrite {out}, which is an input. Choose another file.")
+    _check_output("--out", out, "predictions.csv", images)
     start_tensorflow()
     from dgtf import files
-    from dgtf.deploy.models import open_model
-    from dgtf.deploy.prediction import find_images, predict_files
+    from dgtf.deploy.prediction import find_images, open_to_predict, predict_files
 
-    listed, opened, failures = find_images(images, image_folder), open_model(model, timeout), 0
-    has_ids = any(name is not None for name, _ in listed)
+    listed = find_images(images, image_folder)
+    opened, assesses = open_to_predict(model, timeout, abstain=abstain, data=data)
+    has_ids, failures, withheld = any(name is not None for name, _ in listed), 0, 0
     columns = [f"p({name})" for name in opened.class_names] if probabilities else []
+    columns += ["familiarity"] if assesses else []  # Last, so that the older columns keep their places.
     with files.spreadsheet(out) if out else nullcontext(files.spreadsheet_writer(terminal.LiveOutput())) as write:
         write([*(["id"] if has_ids else []), "path", "label", "confidence", *columns])
-        for answer in predict_files(opened, listed):
+        for answer in predict_files(opened, listed, abstain=abstain):
             start = [*([answer.id] if has_ids else []), str(answer.path), answer.label]
             if answer.error:
                 failures += 1
@@ -78,10 +91,49 @@ def predict(
                 if has_ids:  # The rows must still line up with the manifest's.
                     write([*start, *[""] * (1 + len(columns))])
             else:
-                numbers = [answer.confidence or 0, *(answer.probabilities.values() if probabilities else ())]
-                write([*start, *(round(number, 6) for number in numbers)])
+                withheld += answer.label is None
+                numbers = [answer.confidence, *(answer.probabilities.values() if probabilities else ())]
+                write([*start, *(round(each, 6) for each in (*numbers, answer.familiarity) if each is not None)])
+    if abstain:
+        terminal.say(f"Abstained on {withheld} of {len(listed) - failures} images.", err=True)
     if failures:
         raise RunError(f"{failures} of {len(listed)} images could not be read. The rest were predicted.")
+
+
+@click.command()
+@click.argument("model")
+@click.argument("images", metavar="PATH...", nargs=-1, required=True)
+@click.option("--out", metavar="FILE.json", type=Path, help="Also write all that was found.")
+@click.option("--sheet", metavar="FILE.png", type=Path, help="Also draw the least familiar images.")
+@_image_folder
+@_sources
+@options.imports
+def shift(model: str, images: tuple[str, ...], out: Path | None, sheet: Path | None, **choices: Any) -> None:
+    """Say whether unlabelled images differ from a model's sources, and how.
+
+    MODEL is a run folder or a SavedModel. PATH is a folder of images, or a manifest.
+    """
+    _check_output("--out", out, "shift.json", images)
+    _check_output("--sheet", sheet, "least_familiar.png", images)
+    start_tensorflow()
+    from dgtf import files
+    from dgtf.deploy.sites import least_familiar_sheet, shift
+
+    found = shift(model, images, **choices)
+    terminal.say(found.summary)
+    for sentence in found.differences:
+        terminal.say(f"  {sentence}")
+    terminal.say(f"{percent(found.unfamiliar_share)} of them are unfamiliar, against 5% of the sources' own.")
+    rows = ([each["path"], each["label"], f"{each['familiarity']:.2g}"] for each in found.least_familiar)
+    terminal.table(["Least familiar", "Label", "Familiarity"], rows, text_columns=2)
+    if found.shifted:
+        terminal.say("Do not trust the validation score, or the confidence, here. Label some and run `dgtf evaluate`.")
+    if out:
+        files.write_json(out, {"format": _SHIFT_FORMAT, **asdict(found)})
+    if sheet:
+        with files.atomic(sheet) as partial:
+            least_familiar_sheet([each["path"] for each in found.least_familiar]).save(partial, "PNG")
+    _fail_on(found.unreadable)
 
 
 @click.command()
@@ -106,7 +158,18 @@ def evaluate(model: str, data: str, target: str | None, out: Path | None, timeou
             write(["domain", *names, *(f"recall({name})" for name in result["recall"])])
             for domain, scores in result["domains"].items():
                 write([domain, *(scores[name] for name in names), *map(scores["recall"].get, result["recall"])])
-    for path, reason in result["unreadable"].items():
+    _fail_on(result["unreadable"])
+
+
+def _check_output(flag: str, out: Path | None, example: str, inputs: tuple[str, ...]) -> None:
+    if out and out.is_dir():
+        raise InputError(f"{out} is a folder. Give {flag} a file, such as {out / example}.")
+    if out and out.resolve() in {Path(each).resolve() for each in inputs}:
+        raise InputError(f"{flag} would overwrite {out}, which is an input. Choose another file.")
+
+
+def _fail_on(unreadable: dict[str, str]) -> None:
+    for path, reason in unreadable.items():
         terminal.say(f"Warning: cannot read {path}: {reason}.", err=True)
-    if result["unreadable"]:
+    if unreadable:
         sys.exit(terminal.FAILED)

@@ -4,6 +4,7 @@ import base64
 import json
 import sys
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ import tensorflow as tf
 from requests.adapters import HTTPAdapter, Retry
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
-from dgtf.data.decoding import servable_bytes
+from dgtf.data.decoding import encode, servable_bytes
 from dgtf.data.index import ClassMapping
+from dgtf.deploy.answers import ASSESS, Answers
 from dgtf.errors import InputError, RunError
 
 _TRIES = 3
@@ -29,31 +31,42 @@ class _TooLarge(RunError):
     """The server refused a request for its size."""
 
 
+class _NoSuchSignature(RunError):
+    """The served model is an older export."""
+
+
 class _ServedModel(ABC):
     class_names: list[str]
     class_mapping: ClassMapping | None = None
-    _most_images = sys.maxsize
+    _most_images, _signature = sys.maxsize, "serving_default"
 
     def read(self, path: Path) -> bytes:
         return servable_bytes(path)
 
-    def probabilities(self, images: list[bytes]) -> np.ndarray:
+    def start_assessing(self, data: str | Path | None = None) -> bool:
+        with suppress(_NoSuchSignature):
+            self._request(ASSESS, [encode(np.zeros((8, 8, 3), np.uint8))])
+            self._signature = ASSESS
+        return self._signature == ASSESS
+
+    def answer(self, images: list[bytes]) -> Answers:
         """In as many requests as it takes. A server does not tell its largest batch, so that is found by halving."""
         answers = []
         while images:
             fitting = sum(total <= _REQUEST_BYTES for total in accumulate(map(len, images)))
             count = max(1, min(fitting, self._most_images))
             try:
-                answers.append(self._request(images[:count]))
+                answers.append(self._request(self._signature, images[:count]))
                 images = images[count:]
             except _TooLarge:
                 if count == 1:
                     raise
                 self._most_images = count // 2
-        return np.concatenate(answers)
+        names = (name for name in Answers._fields if name in answers[0])
+        return Answers(**{name: np.concatenate([each[name] for each in answers]) for name in names})
 
     @abstractmethod
-    def _request(self, images: list[bytes]) -> np.ndarray: ...
+    def _request(self, signature: str, images: list[bytes]) -> dict[str, np.ndarray]: ...
 
 
 class RestModel(_ServedModel):
@@ -75,9 +88,9 @@ class RestModel(_ServedModel):
         self._session.mount(self.address, HTTPAdapter(max_retries=retry))
         self.class_names = self._ask("class_names", [0])[0]
 
-    def _request(self, images: list[bytes]) -> np.ndarray:
-        predictions = self._ask("serving_default", [{"b64": base64.b64encode(image).decode()} for image in images])
-        return np.array([prediction["probabilities"] for prediction in predictions], np.float32)
+    def _request(self, signature: str, images: list[bytes]) -> dict[str, np.ndarray]:
+        predictions = self._ask(signature, [{"b64": base64.b64encode(image).decode()} for image in images])
+        return {name: np.array([prediction[name] for prediction in predictions]) for name in predictions[0]}
 
     def _ask(self, signature: str, instances: list[Any]) -> list[Any]:
         body = {"signature_name": signature, "instances": instances}
@@ -123,17 +136,18 @@ class GrpcModel(_ServedModel):
             ("grpc.per_rpc_retry_buffer_size", 2**31 - 1),
         ]
         self._stub = prediction_service_pb2_grpc.PredictionServiceStub(grpc.insecure_channel(parts.netloc, options))
-        self.class_names = [name.decode() for name in self._ask("class_names", "rows", [0], "class_names")[0]]
+        self.class_names = [name.decode() for name in self._ask("class_names", "rows", [0])["class_names"][0]]
 
-    def _request(self, images: list[bytes]) -> np.ndarray:
-        return self._ask("serving_default", "image_bytes", images, "probabilities")
+    def _request(self, signature: str, images: list[bytes]) -> dict[str, np.ndarray]:
+        return self._ask(signature, "image_bytes", images)
 
-    def _ask(self, signature: str, input_name: str, values: list[Any], output_name: str) -> np.ndarray:
+    def _ask(self, signature: str, input_name: str, values: list[Any]) -> dict[str, np.ndarray]:
         request = predict_pb2.PredictRequest(
             model_spec={**self._spec, "signature_name": signature}, inputs={input_name: tf.make_tensor_proto(values)}
         )
         try:
-            return tf.make_ndarray(self._stub.Predict(request, timeout=self.timeout).outputs[output_name])
+            outputs = self._stub.Predict(request, timeout=self.timeout).outputs
+            return {name: tf.make_ndarray(tensor) for name, tensor in outputs.items()}
         except grpc.RpcError as error:
             is_slow = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
             if is_slow or error.code() == grpc.StatusCode.UNAVAILABLE:
@@ -146,7 +160,8 @@ def _refusal(address: str, status: object, reason: str, *, is_large: bool) -> Ru
     # With batching on, TF Serving says "Task size 32 is larger than maximum input batch size 8".
     if is_large or "larger than maximum" in reason:
         return _TooLarge(f"{address} answered {status} to a single image: {reason}. Raise the server's size limit.")
-    return RunError(f"{address} answered {status}: {reason}")
+    kind = _NoSuchSignature if "signature" in reason.lower() else RunError
+    return kind(f"{address} answered {status}: {reason}")
 
 
 def _silence(address: str, timeout: float, *, is_slow: bool) -> str:

@@ -1,5 +1,6 @@
 """Export, check, and only then publish."""
 
+import math
 import statistics
 import time
 from dataclasses import asdict, dataclass, replace
@@ -15,17 +16,20 @@ from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers
 from dgtf.deploy.card import model_card
-from dgtf.deploy.models import DESCRIPTION_FORMAT, KerasModel, LiteModel, Model, SavedModel, versions
+from dgtf.deploy.models import DESCRIPTION_FORMAT, REFERENCE, KerasModel, LiteModel, Model, SavedModel, versions
 from dgtf.deploy.prediction import probabilities_of
 from dgtf.deploy.savedmodel import write_savedmodel
 from dgtf.deploy.tflite import write_tflite
 from dgtf.deploy.tflite_metadata import LABELS, labels_text
 from dgtf.errors import InputError, RunError
+from dgtf.evaluation.archives import write_arrays
+from dgtf.evaluation.evidence import run_reference
+from dgtf.evaluation.reference import Reference
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run
 
-_SAMPLE = 256
+_SAMPLE, _SHORT_SAMPLE = 256, 32
 _SMALL_DRIFT = 0.02
 _DRIFT_LIMITS = {None: 1e-3, "float16": 0.02, "int8": 0.15}
 _ACCURACY_LIMIT = 0.03
@@ -78,7 +82,7 @@ def export(
         raise InputError(f"The run's images are no longer in {validation.root}. Say where they are with --data PATH.")
     publisher = Publisher(finished.load_classifier(), finished.result, finished.recipe, validation)
     if format == "savedmodel":
-        return publisher.savedmodel(Path(out))
+        return publisher.savedmodel(Path(out), run_reference(finished, root))
     return publisher.tflite(Path(out), quantize, finished.rows("train", root))
 
 
@@ -86,15 +90,17 @@ class Publisher:
     def __init__(
         self, classifier: Classifier, result: dict[str, Any], recipe: dict[str, Any], validation: Index
     ) -> None:
-        self.classifier, self.result, self.recipe, self.validation = classifier, result, recipe, _spread(validation)
-        self.reference = KerasModel(classifier)
+        self.classifier, self.result, self.recipe, self.validation = classifier, result, recipe, validation
+        self.keras = KerasModel(classifier)
 
-    def savedmodel(self, base: Path) -> Export:
+    def savedmodel(self, base: Path, reference: Reference, measured: np.ndarray | None = None) -> Export:
+        """`measured` has the probabilities of all the validation images, if they are known: a short check will do."""
         # TF Serving ignores folders whose names are not numbers, so it never sees this one.
         with files.scratch(base) as staged:
-            write_savedmodel(self.classifier, staged)
-            checked = self._check(SavedModel(staged), staged, None)
+            write_savedmodel(self.classifier, staged, reference)
+            checked = self._check(SavedModel(staged), staged, None, measured)
             self._describe(staged / "assets.extra", "SavedModel", checked)
+            write_arrays(staged / "assets.extra" / REFERENCE, reference)
             with FileLock(base / ".lock"):
                 published = staged.rename(base / str(max(versions(base), default=0) + 1))
         return replace(checked, path=published)
@@ -121,12 +127,12 @@ class Publisher:
         """
         judged = images[::2]
         expected = np.concatenate(
-            [self.reference.probabilities(judged[at : at + 32]) for at in range(0, len(judged), 32)]
+            [self.keras.answer(judged[at : at + 32]).probabilities for at in range(0, len(judged), 32)]
         )
         models = {}
         for start, stride in ((0, 1), (8, 16), (32, 64), (1, 64), (49, 64)):
             write_tflite(self.classifier, path, "int8", images[start % len(images) :: stride])
-            found = LiteModel(path).probabilities(judged)
+            found = LiteModel(path).answer(judged).probabilities
             models[_disagrees(found, expected), _drift(found, expected)] = path.read_bytes()
             if min(models) < (False, _SMALL_DRIFT):
                 break
@@ -136,17 +142,19 @@ class Publisher:
         images = []
         for path in rows.files:
             try:
-                images.append(self.reference.read(path))
+                images.append(self.keras.read(path))
             except UnreadableImage as error:
                 raise InputError(f"Cannot calibrate on {path}: {error}. Restore it, or pass --data.") from None
         return images
 
-    def _check(self, exported: Model, path: Path, quantize: str | None) -> Export:
-        expected, unreadable = probabilities_of(self.reference, self.validation.files)
-        rows = self.validation[np.array([str(file) not in unreadable for file in self.validation.files])]
-        if not len(rows):
+    def _check(self, exported: Model, path: Path, quantize: str | None, measured: np.ndarray | None = None) -> Export:
+        places = _spread_places(len(self.validation), _SAMPLE if measured is None else _SHORT_SAMPLE)
+        rows = self.validation[places]
+        found, unreadable = probabilities_of(exported, rows.files)
+        is_read = np.array([str(file) not in unreadable for file in rows.files])
+        if not len(rows := rows[is_read]):
             raise InputError(f"No validation image in {rows.root} can be read, so the export cannot be checked.")
-        found, _ = probabilities_of(exported, rows.files)
+        expected = probabilities_of(self.keras, rows.files)[0] if measured is None else measured[places[is_read]]
         labels = label_numbers(rows.labels, self.classifier.class_names)
         accuracy, keras_accuracy = (float(np.mean(each.argmax(axis=1) == labels)) for each in (found, expected))
         drift = _drift(found, expected)
@@ -163,7 +171,8 @@ class Publisher:
                 + (" Try --quantize float16." if quantize == "int8" else "")
             )
         size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
-        return Export(path, len(rows), agreement, accuracy, keras_accuracy, size, _latency_ms(exported, rows.files[0]))
+        latency = _latency_ms(exported, rows.files[0]) if measured is None else math.nan
+        return Export(path, len(rows), agreement, accuracy, keras_accuracy, size, latency)
 
     def _description(self, quantize: str | None) -> dict[str, Any]:
         return {
@@ -197,13 +206,17 @@ def _drift(found: np.ndarray, expected: np.ndarray) -> float:
 
 def _spread(rows: Index) -> Index:
     """A sample from all through the rows, and so from every domain and most classes."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)]
+    return rows[_spread_places(len(rows), _SAMPLE)]
+
+
+def _spread_places(total: int, most: int) -> np.ndarray:
+    return np.linspace(0, total - 1, min(total, most)).astype(int)
 
 
 def _latency_ms(model: Model, path: Path) -> float:
     image, seconds = [model.read(path)], []
     for _ in range(9):
         start = time.perf_counter()
-        model.probabilities(image)
+        model.answer(image)
         seconds.append(time.perf_counter() - start)
     return 1000 * statistics.median(seconds)

@@ -1,23 +1,34 @@
 """Every form of a trained classifier, behind one interface."""
 
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
+from scipy.special import softmax
 
 from dgtf import files
 from dgtf.data.decoding import servable_bytes
 from dgtf.data.index import ClassMapping
+from dgtf.data.opening import open_data
 from dgtf.data.resizing import load_image
+from dgtf.deploy.answers import ASSESS, Answers
 from dgtf.deploy.client import GrpcModel, RestModel
 from dgtf.errors import InputError
+from dgtf.evaluation.archives import read_arrays
+from dgtf.evaluation.evidence import reference_from, run_reference
 from dgtf.evaluation.inference import on_pixels
+from dgtf.evaluation.outputs import Observer, Outputs
+from dgtf.evaluation.reference import Reference
 from dgtf.networks.classifier import Classifier
 from dgtf.quiet import hushed
+from dgtf.recipe.loading import locate
 from dgtf.runs import Run, load_classifier
 
 DESCRIPTION_FORMAT = 1
+REFERENCE = "reference.npz"
 _COPY_AGAIN = "Copy all of it again, or export it again."
 
 
@@ -26,9 +37,12 @@ class Model(Protocol):
     class_mapping: ClassMapping | None  # How its run renamed classes, if this form of the model records that.
 
     def read(self, path: Path) -> Any:
-        """One image as `probabilities` takes it. Raises `UnreadableImage`."""
+        """One image as `answer` takes it. Raises `UnreadableImage`."""
 
-    def probabilities(self, images: list[Any]) -> np.ndarray: ...
+    def start_assessing(self, data: str | Path | None = None) -> bool:
+        """Makes `answer` give familiarity too, and says whether it can. `data` is as for `dgtf.shift`."""
+
+    def answer(self, images: list[Any]) -> Answers: ...
 
 
 def open_model(model: str | Path | Classifier, timeout: float = 30.0) -> Model:
@@ -42,12 +56,13 @@ def open_model(model: str | Path | Classifier, timeout: float = 30.0) -> Model:
     if source := Run.holding(path):
         source.warn_if_untrained()
     if path.is_file() and path.suffix.lower() == ".keras":
-        return KerasModel(load_classifier(path))
+        is_own = source is not None and path.resolve() in (source.classifier_file, source.method_file)
+        return KerasModel(load_classifier(path), source if is_own else None)
     if path.is_file() and path.suffix.lower() == ".tflite":
         return LiteModel(path)
     if Run(path).recipe_file.exists():
         run = Run.finished(path)
-        return KerasModel(run.load_classifier(), run.result.get("class_mapping"))
+        return KerasModel(run.load_classifier(), run)
     newest = path / str(max(versions(path), default=0))
     for folder in (path, newest):
         if any((folder / part).exists() for part in ("saved_model.pb", "variables", "assets.extra")):
@@ -60,21 +75,54 @@ def open_model(model: str | Path | Classifier, timeout: float = 30.0) -> Model:
     )
 
 
+def no_reference(model: object) -> InputError:
+    name = "This classifier" if isinstance(model, Classifier) else model
+    return InputError(
+        f"{name} does not hold what its sources look like, as TFLite files, lone Keras models and older SavedModels "
+        "do not. Give its run folder or a new SavedModel, or for a Keras model some held-out source images with --data."
+    )
+
+
 def versions(base: Path) -> list[int]:
     """The version numbers in a folder of TF Serving's layout."""
     return [int(path.name) for path in base.glob("*") if path.name.isdecimal()]
 
 
 class KerasModel:
-    def __init__(self, classifier: Classifier, class_mapping: ClassMapping | None = None) -> None:
-        self.classifier, self.class_names, self.class_mapping = classifier, classifier.class_names, class_mapping
-        self._run = on_pixels(classifier.probabilities, classifier.image_size)
+    def __init__(self, classifier: Classifier, run: Run | None = None) -> None:
+        self.classifier, self.class_names, self.run = classifier, classifier.class_names, run
+        self.class_mapping = run.result.get("class_mapping") if run else None
+        self.reference: Reference | None = None
 
     def read(self, path: Path) -> np.ndarray:
         return load_image(path, self.classifier.image_size, self.classifier.resize)
 
-    def probabilities(self, images: list[np.ndarray]) -> np.ndarray:
-        return self._run(np.stack(images))
+    def start_assessing(self, data: str | Path | None = None) -> bool:
+        rows = None if data is None else open_data(locate(data))
+        if self.run:
+            self.reference = run_reference(self.run, rows.root if rows else None)
+        elif rows:
+            self.reference = reference_from(self.classifier, self._observer, rows)
+        return self.reference is not None
+
+    def answer(self, images: list[np.ndarray]) -> Answers:
+        if self.reference is None:
+            return Answers(self._probabilities(np.stack(images)))
+        outputs = self.outputs(images)
+        probabilities = softmax(outputs.logits / self.classifier.temperature, axis=1)
+        familiarity = self.reference.familiarity(outputs)
+        return Answers(probabilities, familiarity, self.reference.abstains(probabilities, familiarity))
+
+    def outputs(self, images: list[np.ndarray]) -> Outputs:
+        return self._observer.of_pixels(np.stack(images))
+
+    @cached_property
+    def _observer(self) -> Observer:
+        return Observer(self.classifier)
+
+    @cached_property
+    def _probabilities(self) -> Callable[[np.ndarray], np.ndarray]:
+        return on_pixels(self.classifier.probabilities, self.classifier.image_size)
 
 
 class SavedModel:
@@ -90,11 +138,31 @@ class SavedModel:
         about = folder / "assets.extra" / "classifier.json"  # TF Serving does without it, so a copy may lack it.
         self.class_mapping = files.read_json(about, DESCRIPTION_FORMAT).get("class_mapping") if about.exists() else None
 
+        self._reference_file, self._signature = about.with_name(REFERENCE), "serving_default"
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        if ASSESS not in self._loaded.signatures:
+            return None
+        return read_arrays(self._reference_file, Reference, _COPY_AGAIN)
+
     def read(self, path: Path) -> bytes:
         return servable_bytes(path)
 
-    def probabilities(self, images: list[bytes]) -> np.ndarray:
-        return self._loaded.signatures["serving_default"](image_bytes=tf.constant(images))["probabilities"].numpy()
+    def start_assessing(self, data: str | Path | None = None) -> bool:
+        if ASSESS in self._loaded.signatures:
+            self._signature = ASSESS
+        return self._signature == ASSESS
+
+    def answer(self, images: list[bytes]) -> Answers:
+        return Answers(*map(self._ask(self._signature, images).get, Answers._fields))  # type: ignore[arg-type]
+
+    def outputs(self, images: list[bytes]) -> Outputs:
+        return Outputs(**self._ask("features", images))
+
+    def _ask(self, signature: str, images: list[bytes]) -> dict[str, np.ndarray]:
+        outputs = self._loaded.signatures[signature](image_bytes=tf.constant(images))
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
 
 
 class LiteModel:
@@ -118,8 +186,11 @@ class LiteModel:
     def read(self, path: Path) -> np.ndarray:
         return load_image(path, self._size, self._resize)
 
-    def probabilities(self, images: list[np.ndarray]) -> np.ndarray:
-        return np.stack([self._run(image) for image in images])
+    def start_assessing(self, data: str | Path | None = None) -> bool:
+        return False
+
+    def answer(self, images: list[np.ndarray]) -> Answers:
+        return Answers(np.stack([self._run(image) for image in images]))
 
     def _run(self, image: np.ndarray) -> np.ndarray:
         scale, zero = self._input["quantization"]

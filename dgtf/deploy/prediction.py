@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers, test_rows
 from dgtf.data.readers.manifest import MANIFESTS, read_ids
 from dgtf.data.walking import images_under
-from dgtf.deploy.models import Model, open_model
+from dgtf.deploy.models import Model, no_reference, open_model
 from dgtf.errors import InputError, abridge
 from dgtf.evaluation.audit import audit
+from dgtf.evaluation.evidence import ImagesGone
 from dgtf.evaluation.scores import score, score_by_domain
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
@@ -27,7 +28,7 @@ from dgtf.runs import Run
 
 log = logging.getLogger(__name__)
 
-_BATCH = 32
+_BATCH, _READERS = 32, 4
 Listed = tuple[str | None, Path]  # An image, with its id if a manifest lists it.
 
 
@@ -37,11 +38,13 @@ class Prediction:
 
     Attributes:
         path: The image.
-        label: The likeliest class, or None if the file could not be read.
+        label: The likeliest class, or None if the file could not be read or the model abstained.
         confidence: That class's probability.
         probabilities: Each class's, by name.
         error: Why the file could not be read, or None.
         id: If a manifest listed the file, the row's id, or else its path as written.
+        familiarity: The share of the sources' own images that are stranger to the model than this one.
+            None if this form of the model does not hold what its sources look like.
     """
 
     path: Path
@@ -50,6 +53,7 @@ class Prediction:
     probabilities: dict[str, float] = field(default_factory=dict)
     error: str | None = None
     id: str | None = None
+    familiarity: float | None = None
 
 
 def predict(
@@ -58,18 +62,23 @@ def predict(
     *,
     timeout: float = 30.0,
     image_folder: str | Path | None = None,
+    abstain: bool = False,
+    data: str | Path | None = None,
 ) -> Iterator[Prediction]:
     """Labels image files, the images in folders, and the rows of manifests in their order, a batch at a time.
 
     `model` is a run folder, a `.keras` or `.tflite` file, a SavedModel, or a TF Serving address.
     `image_folder` is where the images of a manifest's ids lie: a folder, or a pattern such as "scans/{id}.png".
+    With `abstain`, an image gets no label if it is below a threshold that 95% of the validation images reach.
+    `data` is as for `shift`.
 
     Example:
         for prediction in dgtf.predict("runs/pacs", "photos/"):
             print(prediction.path, prediction.label, prediction.confidence)
     """
-    listed = find_images([images] if isinstance(images, str | Path) else images, image_folder)
-    return predict_files(open_model(model, timeout), listed)
+    listed = find_images(images, image_folder)
+    opened, _ = open_to_predict(model, timeout, abstain=abstain, data=data)
+    return predict_files(opened, listed, abstain=abstain)
 
 
 def evaluate(
@@ -115,9 +124,9 @@ def _named_as_in_training(rows: Index, model: Model) -> Index:
     return relabelled(rows, changes)
 
 
-def find_images(places: Iterable[str | Path], image_folder: str | Path | None = None) -> list[Listed]:
+def find_images(places: str | Path | Iterable[str | Path], image_folder: str | Path | None = None) -> list[Listed]:
     listed: list[Listed] = []
-    for place in (Path(place).expanduser() for place in places):
+    for place in (Path(place).expanduser() for place in ([places] if isinstance(places, str | Path) else places)):
         if place.is_dir():
             if not (names := list(images_under(place))):
                 raise InputError(f"{place} holds no images.")
@@ -133,40 +142,70 @@ def find_images(places: Iterable[str | Path], image_folder: str | Path | None = 
     return listed
 
 
-def predict_files(model: Model, listed: Sequence[Listed]) -> Iterator[Prediction]:
-    outcomes = _outcomes(model, [path for _, path in listed])
-    for (name, _), (path, outcome) in zip(listed, outcomes, strict=True):
-        if isinstance(outcome, UnreadableImage):
-            yield Prediction(path, error=str(outcome), id=name)
-        else:
-            by_class = dict(zip(model.class_names, outcome.tolist(), strict=True))
-            yield Prediction(path, model.class_names[outcome.argmax()], float(outcome.max()), by_class, id=name)
+def open_to_predict(
+    model: str | Path | Classifier, timeout: float, *, abstain: bool, data: str | Path | None
+) -> tuple[Model, bool]:
+    """The model, and whether its answers have a familiarity."""
+    opened = open_model(model, timeout)
+    try:
+        assesses = opened.start_assessing(data)
+    except ImagesGone:
+        if abstain or data:
+            raise
+        log.info("%s is from an earlier dgtf and its images have moved, so familiarity needs --data PATH.", model)
+        return opened, False
+    if abstain and not assesses:
+        raise no_reference(model)
+    return opened, assesses
+
+
+def predict_files(model: Model, listed: Sequence[Listed], *, abstain: bool = False) -> Iterator[Prediction]:
+    ids = (name for name, _ in listed)
+    for batch in read_in_batches(model, [path for _, path in listed], "Predicting"):
+        answers = _predictions(model, batch.images, abstain)
+        for path in batch.paths:
+            error = batch.unreadable.get(str(path))
+            yield Prediction(path, id=next(ids), **(next(answers) if error is None else {"error": error}))
+
+
+def _predictions(model: Model, images: list[Any], abstain: bool) -> Iterator[dict[str, Any]]:
+    answers = model.answer(images)
+    for row, probabilities in enumerate(answers.probabilities):
+        is_withheld = abstain and answers.abstain is not None and answers.abstain[row]
+        yield {
+            "label": None if is_withheld else model.class_names[probabilities.argmax()],
+            "confidence": float(probabilities.max()),
+            "probabilities": dict(zip(model.class_names, probabilities.tolist(), strict=True)),
+            "familiarity": None if answers.familiarity is None else float(answers.familiarity[row]),
+        }
 
 
 def probabilities_of(model: Model, paths: Sequence[Path]) -> tuple[np.ndarray, dict[str, str]]:
     """A row for each readable file, and the reason for each other."""
-    rows, unreadable = [], {}
-    for path, outcome in _outcomes(model, paths):
-        if isinstance(outcome, UnreadableImage):
-            unreadable[str(path)] = str(outcome)
-        else:
-            rows.append(outcome)
-    return np.reshape(rows, (-1, len(model.class_names))), unreadable
+    parts, unreadable = [np.zeros((0, len(model.class_names)), np.float32)], {}
+    for batch in read_in_batches(model, paths, "Predicting"):
+        unreadable |= batch.unreadable
+        parts += [model.answer(batch.images).probabilities] if batch.images else []
+    return np.concatenate(parts), unreadable
 
 
-def _outcomes(model: Model, paths: Sequence[Path]) -> Iterator[tuple[Path, np.ndarray | UnreadableImage]]:
-    def read(path: Path) -> Any:
-        try:
-            return model.read(path)
-        except UnreadableImage as error:
-            return error
+class FileBatch(NamedTuple):
+    paths: Sequence[Path]
+    images: list[Any]  # Of the readable ones.
+    unreadable: dict[str, str]
 
-    with progress.task("Predicting", len(paths)) as advance, ThreadPoolExecutor(4) as pool:
+
+def read_in_batches(model: Model, paths: Sequence[Path], title: str) -> Iterator[FileBatch]:
+    """Threads read the next batch while the caller works on this one."""
+    with progress.task(title, len(paths)) as advance, ThreadPoolExecutor(_READERS) as pool:
+        ahead = [pool.submit(model.read, path) for path in paths[:_BATCH]]
         for start in range(0, len(paths), _BATCH):
-            batch = paths[start : start + _BATCH]
-            images = list(pool.map(read, batch))
-            readable = [image for image in images if not isinstance(image, UnreadableImage)]
-            answers = iter(model.probabilities(readable) if readable else ())
-            for path, image in zip(batch, images, strict=True):
-                yield path, image if isinstance(image, UnreadableImage) else next(answers)
-            advance(len(batch))
+            batch, reads = FileBatch(paths[start : start + _BATCH], [], {}), ahead
+            ahead = [pool.submit(model.read, path) for path in paths[start + _BATCH : start + 2 * _BATCH]]
+            for path, read in zip(batch.paths, reads, strict=True):
+                try:
+                    batch.images.append(read.result())
+                except UnreadableImage as error:
+                    batch.unreadable[str(path)] = str(error)
+            yield batch
+            advance(len(batch.paths))

@@ -11,25 +11,50 @@ from dgtf.data.bit_depth import DEPTHS
 from dgtf.data.decoding import encode
 from dgtf.data.open_ended import END_MARKER, FILLERS
 from dgtf.data.resizing import resize_image
+from dgtf.deploy.answers import ASSESS
 from dgtf.evaluation.inference import never_alone
+from dgtf.evaluation.outputs import Observation, Outputs
+from dgtf.evaluation.reference import Reference
 from dgtf.networks.classifier import Classifier
 
+_BYTES = [tf.TensorSpec([None], tf.string, "image_bytes")]
+_PIXELS = [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")]
+Tensors = dict[str, tf.Tensor]
 
-def write_savedmodel(classifier: Classifier, folder: Path) -> None:
-    size, names = classifier.image_size, classifier.class_names
 
-    def answer(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        probabilities = never_alone(classifier.probabilities, tf.cast(images, tf.float32))
+def write_savedmodel(classifier: Classifier, folder: Path, reference: Reference) -> None:
+    size, names, observe = classifier.image_size, classifier.class_names, Observation(classifier)
+    # Each is traced once, for all the signatures that call it.
+    shared = tf.function(input_signature=[tf.TensorSpec([None, *size, 3], tf.uint8)], autograph=False)
+
+    def labelled(probabilities: tf.Tensor) -> Tensors:
         return {"label": tf.gather(names, tf.argmax(probabilities, axis=1)), "probabilities": probabilities}
+
+    @shared
+    def answer(images: tf.Tensor) -> Tensors:
+        return labelled(never_alone(classifier.probabilities, tf.cast(images, tf.float32)))
+
+    @shared
+    def features(images: tf.Tensor) -> Tensors:
+        return vars(observe.apart(never_alone(observe, tf.cast(images, tf.float32))))
+
+    def assess(images: tf.Tensor) -> Tensors:
+        outputs = Outputs(**features(images))
+        probabilities = tf.nn.softmax(outputs.logits / classifier.temperature)
+        familiarity = reference.familiarity(outputs, tf.experimental.numpy)
+        abstain = reference.abstains(probabilities, familiarity, tf.experimental.numpy)
+        return {**labelled(probabilities), "familiarity": familiarity, "abstain": abstain}
 
     def fitted(image: tf.Tensor) -> tf.Tensor:
         return resize_image(image, size, classifier.resize)
 
-    def from_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, fn_output_signature=tf.uint8))
+    @tf.function(input_signature=_BYTES, autograph=False)
+    def from_bytes(image_bytes: tf.Tensor) -> tf.Tensor:
+        return tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, fn_output_signature=tf.uint8)
 
-    def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(tf.map_fn(fitted, images))
+    @tf.function(input_signature=_PIXELS, autograph=False)
+    def from_pixels(images: tf.Tensor) -> tf.Tensor:
+        return tf.map_fn(fitted, images)
 
     def class_names(rows: tf.Tensor) -> dict[str, tf.Tensor]:
         # TF Serving wants an input, and a batch dimension on every output.
@@ -37,8 +62,11 @@ def write_savedmodel(classifier: Classifier, folder: Path) -> None:
 
     # `tf.saved_model.save` would give a model that loads in Python but not in TF Serving's session.
     archive = keras.export.ExportArchive()  # It finds the weights itself. `track` would store them twice.
-    archive.add_endpoint("serving_default", from_bytes, [tf.TensorSpec([None], tf.string, "image_bytes")])
-    archive.add_endpoint("pixels", from_pixels, [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")])
+    archive.add_endpoint("serving_default", lambda image_bytes: answer(from_bytes(image_bytes)), _BYTES)
+    archive.add_endpoint("pixels", lambda images: answer(from_pixels(images)), _PIXELS)
+    archive.add_endpoint(ASSESS, lambda image_bytes: assess(from_bytes(image_bytes)), _BYTES)
+    archive.add_endpoint(f"{ASSESS}_pixels", lambda images: assess(from_pixels(images)), _PIXELS)
+    archive.add_endpoint("features", lambda image_bytes: features(from_bytes(image_bytes)), _BYTES)
     archive.add_endpoint("class_names", class_names, [tf.TensorSpec([None], tf.int32, "rows")])
     archive.write_out(str(folder), verbose=False)
     _write_warmup(folder / "assets.extra" / "tf_serving_warmup_requests", size)
@@ -86,6 +114,7 @@ def _write_warmup(path: Path, size: tuple[int, int]) -> None:
         "serving_default": {"image_bytes": tf.make_tensor_proto([encode(grey, "JPEG"), encode(grey)])},
         "pixels": {"images": tf.make_tensor_proto(grey[None])},
     }
+    inputs |= {ASSESS: inputs["serving_default"], f"{ASSESS}_pixels": inputs["pixels"]}
     path.parent.mkdir()
     with tf.io.TFRecordWriter(str(path)) as writer:
         for signature, tensors in inputs.items():

@@ -12,6 +12,7 @@ from dgtf import files
 from dgtf.errors import InputError
 
 FORMAT = 1
+_WORK_IT_OUT = "Restore it from a copy, or delete it: the run works it out again from its data."
 _Record = TypeVar("_Record")
 
 
@@ -20,7 +21,7 @@ def write_arrays(path: Path, record: object) -> None:
         np.savez(partial, format=FORMAT, allow_pickle=False, **dict(_flattened(record, "")))
 
 
-def read_arrays(path: Path, kind: type[_Record]) -> _Record:
+def read_arrays(path: Path, kind: type[_Record], remedy: str = _WORK_IT_OUT) -> _Record:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             files.check_format(path, int(archive["format"]), FORMAT)
@@ -28,9 +29,7 @@ def read_arrays(path: Path, kind: type[_Record]) -> _Record:
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} is damaged: {error}. Restore it from a copy, or delete it: a run works it out again from its data."
-        ) from None
+        raise InputError(f"{path} is missing or damaged: {error}. {remedy}") from None
 
 
 def _flattened(record: object, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -133,6 +133,14 @@ def run_reference(run: Run, root: Path | None = None) -> Reference:
     return read_arrays(holder.reference_file, Reference)
 
 
+def reference_from(classifier: Classifier, observe: Observer, rows: Index) -> Reference:
+    """For a classifier that has no run, from images of its sources that it did not train on."""
+    examples = _load(classifier, rows[_fitted_rows(rows)])
+    if len(examples) < FEWEST_IMAGES:
+        raise InputError(f"{rows.root} has only {len(examples)} readable images. Give about 200 of each source.")
+    return _fitted(classifier, examples, observe(examples), ()).reference
+
+
 @dataclass(frozen=True)
 class _StoredRole:
     paths: np.ndarray
@@ -161,13 +169,17 @@ def _stored(run: Run, holder: Run, root: Path | None) -> RunEvidence:
     return RunEvidence(classes, read_arrays(holder.reference_file, Reference), *roles)
 
 
+class ImagesGone(InputError):
+    """An older run's evidence cannot be worked out."""
+
+
 def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
     """A folder in the cache, since a finished run is never written to."""
 
     def fill(folder: Path) -> None:
         rows = run.rows("validation", root)
         if not any(map(Path.exists, rows.files)):
-            raise InputError(
+            raise ImagesGone(
                 f"{run.path} does not store what its sources look like, and its images are no longer in {rows.root}. "
                 "Say where they are with --data PATH."
             )
@@ -175,7 +187,7 @@ def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
         classifier = run.load_classifier()
         observe, validation = Observer(classifier), _load(classifier, rows if is_whole else rows[_fitted_rows(rows)])
         if not len(validation):
-            raise InputError(f"No validation image in {rows.root} can be read. Restore them, or pass --data PATH.")
+            raise ImagesGone(f"No validation image in {rows.root} can be read. Restore them, or pass --data PATH.")
         also = stand_ins(classifier, observe, run.rows("train", root), rows)
         evidence = _fitted(classifier, validation, observe(validation, "Validating"), also)
         if is_whole:

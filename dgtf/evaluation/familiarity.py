@@ -22,59 +22,68 @@ _TINY = 1e-6
 
 @dataclass(frozen=True)
 class View:
-    """Wide features in a few numbers: their principal components, and the logarithm of what those leave out."""
+    """The principal components of some wide features."""
 
     centre: np.ndarray
     scale: np.ndarray
     axes: np.ndarray
 
     @classmethod
-    def fit(cls, features: np.ndarray) -> Self:
+    def fit(cls, features: np.ndarray, most_axes: int) -> Self:
         centre, spread = features.mean(axis=0), features.std(axis=0)
         scale = spread + 0.1 * spread.mean() + _TINY  # A channel that is all but dead must not decide alone.
         standard, width = (features - centre) / scale, features.shape[1]
-        count = max(1, min(_AXES, len(features) // _IMAGES_PER_AXIS, width - 1))
+        count = max(1, min(most_axes, width // 2))
         _, axes = linalg.eigh(standard.T @ standard, subset_by_index=(width - count, width - 1))
         return cls(centre, scale, axes)
 
-    def __call__(self, features: Any, xp: ModuleType) -> Any:
+    def __call__(self, features: Any, xp: ModuleType) -> tuple[Any, Any]:
+        """The components, and the logarithm of what they leave out."""
         standard = (features - self.centre) / self.scale
         along = standard @ self.axes
-        rest = xp.mean(xp.square(standard - along @ self.axes.T), axis=1, keepdims=True)
-        return xp.concatenate([along, xp.log(rest + _TINY)], axis=1)
+        return along, xp.log(xp.mean(xp.square(standard - along @ self.axes.T), axis=1, keepdims=True) + _TINY)
+
+
+@dataclass(frozen=True)
+class Coder:
+    """An image's style and embedding in a few numbers. The last two are the remainders of the two views."""
+
+    style: View
+    content: View
+
+    @classmethod
+    def fit(cls, outputs: "Outputs", rows: np.ndarray | slice = slice(None)) -> Self:
+        """On some `rows` it keeps as many components as on all, so that the remainders are alike."""
+        axes = min(_AXES, len(outputs) // _IMAGES_PER_AXIS)
+        return cls(View.fit(_style(outputs, np)[rows], axes), View.fit(outputs.embedding[rows], axes))
+
+    def __call__(self, outputs: "Outputs", xp: ModuleType = np) -> Any:
+        along, rests = zip(self.style(_style(outputs, xp), xp), self.content(outputs.embedding, xp), strict=True)
+        return xp.concatenate([*along, *rests], axis=1)
 
 
 @dataclass(frozen=True)
 class Density:
-    """A Gaussian for each domain, over a short code of an image's style and embedding."""
+    """A Gaussian for each domain. `whitener` brings codes to units of the spread within a domain, as `means` are."""
 
-    style: View
-    content: View
     whitener: np.ndarray
     means: np.ndarray
-    whiteners: np.ndarray
+    own_whiteners: np.ndarray
 
     @classmethod
-    def fit(cls, outputs: "Outputs", domains: np.ndarray) -> Self:
-        style, content = View.fit(_style(outputs, np)), View.fit(outputs.embedding)
-        raw = _raw_codes(style, content, outputs, np).astype(float)
-        members = [domains == name for name in np.unique(domains)]
-        within = np.concatenate([raw[rows] - raw[rows].mean(axis=0) for rows in members])
-        whitener = _whitener(within, np.diag(raw.var(axis=0) + _TINY), 1)
-        codes, width = raw @ whitener, len(whitener)
-        means = np.array([codes[rows].mean(axis=0) for rows in members])
+    def fit(cls, codes: np.ndarray, domains: np.ndarray) -> Self:
+        members = [codes[domains == name].astype(float) for name in np.unique(domains)]
+        centred = [each - each.mean(axis=0) for each in members]
+        whitener = _whitener(np.concatenate(centred), np.diag(codes.var(axis=0) + _TINY), 1)
+        means = [each.mean(axis=0) @ whitener for each in members]
         # A domain with few images borrows the shape of all of them together.
-        own = [_whitener(codes[rows] - mean, np.eye(width), width) for rows, mean in zip(members, means, strict=True)]
-        return cls(style, content, *(np.array(each, np.float32) for each in (whitener, means, own)))
+        own = [_whitener(each @ whitener, np.eye(len(whitener)), len(whitener)) for each in centred]
+        return cls(*(np.array(each, np.float32) for each in (whitener, means, own)))
 
-    def codes(self, outputs: "Outputs", xp: ModuleType = np) -> Any:
-        """In units of the spread of one domain's images."""
-        return _raw_codes(self.style, self.content, outputs, xp) @ self.whitener
-
-    def distances(self, outputs: "Outputs", xp: ModuleType = np) -> Any:
+    def distances(self, codes: Any, xp: ModuleType = np) -> Any:
         """The squared Mahalanobis distance of each image from the nearest domain."""
-        offsets = xp.expand_dims(self.codes(outputs, xp), 0) - self.means[:, None]
-        return xp.min(xp.sum(xp.square(offsets @ self.whiteners), axis=2), axis=0)
+        offsets = xp.expand_dims(codes @ self.whitener, 0) - self.means[:, None]
+        return xp.min(xp.sum(xp.square(offsets @ self.own_whiteners), axis=2), axis=0)
 
 
 @dataclass(frozen=True)
@@ -96,24 +105,26 @@ class Ranks:
         return (1 - xp.sum(passed, axis=1) / len(self.knots)) * (last / xp.maximum(values, last))[:, 0]
 
 
-def held_out_distances(outputs: "Outputs", domains: np.ndarray) -> np.ndarray:
-    """Each image's distance under a density that was fitted without it, which is what a new image would get."""
-    if len(outputs) < 2:
-        return np.ones(len(outputs), np.float32)
+def cross_validated(outputs: "Outputs", domains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's remainders and distance as a new image would get them: from a fit that left it out.
+
+    Components leave out less of the images that they were fitted on, so without this every new image would look odd.
+    """
     folds = np.random.default_rng(0).permutation(len(outputs)) % _FOLDS
-    distances = np.zeros(len(outputs), np.float32)
-    for fold in np.unique(folds):
-        held = folds == fold
-        distances[held] = Density.fit(outputs[~held], domains[~held]).distances(outputs[held])
-    return distances
+    # A lone image cannot be left out.
+    splits = [(folds == fold, (folds != fold) | (len(outputs) == 1)) for fold in np.unique(folds)]
+    codings = [Coder.fit(outputs, fitted)(outputs) for _, fitted in splits]
+    rests, distances = np.zeros((len(outputs), 2), np.float32), np.zeros(len(outputs), np.float32)
+    for (held, _), codes in zip(splits, codings, strict=True):
+        rests[held] = codes[held, -2:]
+    for (held, fitted), codes in zip(splits, codings, strict=True):
+        codes[:, -2:] = rests
+        distances[held] = Density.fit(codes[fitted], domains[fitted]).distances(codes[held])
+    return rests, distances
 
 
 def _style(outputs: "Outputs", xp: ModuleType) -> Any:
     return xp.concatenate([outputs.style, outputs.looks], axis=1)
-
-
-def _raw_codes(style: View, content: View, outputs: "Outputs", xp: ModuleType) -> Any:
-    return xp.concatenate([style(_style(outputs, xp), xp), content(outputs.embedding, xp)], axis=1)
 
 
 def _whitener(centred: np.ndarray, prior: np.ndarray, prior_images: int) -> np.ndarray:

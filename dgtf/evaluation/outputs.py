@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import keras
@@ -45,52 +46,49 @@ class Outputs:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
 
+class Observation:
+    """From float images to their outputs side by side in one tensor, which is how a network is run."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        *self._body, head = classifier.stages
+        self._head = _opened(head)
+        self.edges = np.zeros(5, int)  # Where each output begins and ends, once this has been called or traced.
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        features, style = images, tf.zeros([tf.shape(images)[0], 0])
+        for stage in self._body:
+            features = stage(features, training=False)
+            if stage is self._body[0]:
+                mean, variance = tf.nn.moments(_by_position(features), axes=[1])
+                style = _narrowed(tf.concat([mean, tf.sqrt(variance)], axis=1))
+        last, logits = self._head(features)
+        embedding = _narrowed(tf.reduce_mean(_by_position(last), axis=1))
+        columns = [tf.cast(logits, tf.float32), embedding, style, _looks(images)]
+        self.edges = np.cumsum([0, *(column.shape[1] for column in columns)])
+        return tf.concat(columns, axis=1)
+
+    def apart(self, rows: Any) -> Outputs:
+        return Outputs(*(rows[:, start:stop] for start, stop in pairwise(self.edges.tolist())))
+
+
 class Observer:
     """Call it with examples for their `Outputs`, with the classifier's weights as they are then."""
 
     def __init__(self, classifier: Classifier) -> None:
-        self._observe = observing(classifier)
-        self._widths: list[int] = []
-        self._run = on_pixels(self._side_by_side, classifier.image_size)
+        self._observation = Observation(classifier)
+        self._run = on_pixels(self._observation, classifier.image_size)
 
     def __call__(self, examples: Examples, title: str = "Evaluating") -> Outputs:
-        parts = [self._apart(np.zeros((0, sum(self._widths)), np.float32))]
+        parts = [np.zeros((0, self._observation.edges[-1]), np.float32)]
         with progress.task(title, len(examples)) as advance:
             for images in examples.in_order():
-                parts.append(self.of_pixels(images))
+                parts.append(self._run(images))
                 advance(len(images))
-        return Outputs.joined(parts)
+        return self._observation.apart(np.concatenate(parts))
 
     def of_pixels(self, images: np.ndarray) -> Outputs:
         """`images` is one uint8 batch at the classifier's size."""
-        return self._apart(self._run(images))
-
-    def _side_by_side(self, images: tf.Tensor) -> tf.Tensor:
-        columns = list(vars(self._observe(images)).values())
-        self._widths = [column.shape[1] for column in columns]
-        return tf.concat(columns, axis=1)
-
-    def _apart(self, rows: np.ndarray) -> Outputs:
-        return Outputs(*np.split(rows, np.cumsum(self._widths[:-1]), axis=1))
-
-
-def observing(classifier: Classifier) -> Callable[[tf.Tensor], Outputs]:
-    """From float images to `Outputs` that hold tensors."""
-    *body, head = classifier.stages
-    opened_head = _opened(head)
-
-    def observe(images: tf.Tensor) -> Outputs:
-        features, style = images, images[:, 0, 0, :0]
-        for stage in body:
-            features = stage(features, training=False)
-            if stage is body[0]:
-                mean, variance = tf.nn.moments(_by_position(features), axes=[1])
-                style = _narrowed(tf.concat([mean, tf.sqrt(variance)], axis=1))
-        last, logits = opened_head(features)
-        embedding = _narrowed(tf.reduce_mean(_by_position(last), axis=1))
-        return Outputs(tf.cast(logits, tf.float32), embedding, style, _looks(images))
-
-    return observe
+        return self._observation.apart(self._run(images))
 
 
 def _opened(head: keras.Layer) -> Callable[[tf.Tensor], Any]:

@@ -10,13 +10,15 @@ import numpy as np
 from PIL import Image
 from scipy.special import softmax
 
-from dgtf.evaluation.familiarity import Density, Ranks, held_out_distances
+from dgtf.evaluation.familiarity import Coder, Density, Ranks, cross_validated
 
 if TYPE_CHECKING:
     from dgtf.evaluation.outputs import Outputs
 
 ABSTAINED_SHARE = 0.05
+_FAMILIARITY_POWER = 0.5
 _SIZED_IMAGES = 100
+_TINY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Reference:
     """`looks`, `sizes` and `class_shares` have a row for each of `domains`."""
 
     domains: np.ndarray
+    coder: Coder
     density: Density
     ranks: Ranks
     cells: Cells
@@ -70,15 +73,17 @@ class Reference:
         """Also gives each image's familiarity, as it is when the reference is fitted without that image."""
         outputs, (names, domains) = images.outputs, np.unique(images.domains.astype(str), return_inverse=True)
         members = [np.flatnonzero(domains == number) for number in range(len(names))]
-        density, distances = Density.fit(outputs, domains), held_out_distances(outputs, domains)
-        ranks = Ranks.fit(distances)
+        coder, (rests, distances) = Coder.fit(outputs), cross_validated(outputs, domains)
+        codes = np.concatenate([coder(outputs)[:, :-2], rests], axis=1)
+        density, ranks = Density.fit(codes, domains), Ranks.fit(distances)
         familiarity, guesses = ranks(distances), outputs.logits.argmax(axis=1)
         probabilities = softmax(outputs.logits / temperature, axis=1)
         reference = cls(
             names,
+            coder,
             density,
             ranks,
-            Cells.fit(density.codes(outputs), domains, np.where(images.labels < 0, guesses, images.labels)),
+            Cells.fit(codes @ density.whitener, domains, np.where(images.labels < 0, guesses, images.labels)),
             np.quantile(trust(probabilities, familiarity), ABSTAINED_SHARE, method="lower").astype(np.float32),
             np.array([outputs.looks[rows].mean(axis=0) for rows in members]),
             np.array([outputs.looks[rows].std(axis=0) for rows in members]),
@@ -87,17 +92,23 @@ class Reference:
         )
         return reference, familiarity
 
+    def codes(self, outputs: "Outputs") -> np.ndarray:
+        """In the units of `cells`."""
+        return self.coder(outputs) @ self.density.whitener
+
     def familiarity(self, outputs: "Outputs", xp: ModuleType = np) -> Any:
         """The share of the familiar domains' own new images that are stranger than each of these."""
-        return self.ranks(self.density.distances(outputs, xp), xp)
+        return self.ranks(self.density.distances(self.coder(outputs, xp), xp), xp)
 
     def abstains(self, probabilities: Any, familiarity: Any, xp: ModuleType = np) -> Any:
         return trust(probabilities, familiarity, xp) < self.threshold
 
 
 def trust(probabilities: Any, familiarity: Any, xp: ModuleType = np) -> Any:
-    """What `predict --abstain` compares with its threshold."""
-    return xp.max(probabilities, axis=1)
+    """What `predict --abstain` compares with its threshold: the log-odds of the answer, less for a strange image."""
+    ordered = xp.sort(probabilities, axis=1)  # The other classes' sum is still exact where the confidence rounds to 1.
+    log_odds = xp.log(ordered[:, -1]) - xp.log(xp.sum(ordered[:, :-1], axis=1) + _TINY)
+    return log_odds + _FAMILIARITY_POWER * xp.log(familiarity + _TINY)
 
 
 def class_shares(logits: np.ndarray) -> np.ndarray:

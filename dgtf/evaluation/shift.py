@@ -66,7 +66,7 @@ class Shift:
 
 def find_shift(reference: Reference, outputs: Outputs, files: Sequence[Path], classes: Sequence[str]) -> Shift:
     """`outputs` has a row for each of `files`, and there are at least `FEWEST_IMAGES`."""
-    codes, familiarity = reference.density.codes(outputs), reference.familiarity(outputs)
+    codes, familiarity = reference.codes(outputs), reference.familiarity(outputs)
     distance, limit = distance_and_limit(reference.cells, codes)
     names, means = reference.domains.tolist(), reference.density.means
     to_sources = np.linalg.norm(means - codes.mean(axis=0), axis=1)

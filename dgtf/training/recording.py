@@ -109,7 +109,7 @@ class Recorder:
 
         publisher = Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index)
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
-        publisher.savedmodel(run.path / "savedmodel")
+        publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
         files.remove(run.checkpoints)
         return run.result

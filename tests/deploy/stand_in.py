@@ -46,6 +46,8 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
         if request.model_spec.name != "shapes":
             context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found for request")
+        if (key := request.model_spec.signature_name) not in self.signatures:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f'Serving signature key "{key}" not found.')
         if refusal := self.refusal(tf.make_ndarray(*request.inputs.values())):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, refusal)
         outputs = self.run(
@@ -65,6 +67,8 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         if refusal := self.refusal(body["instances"]):
             return 400, {"error": refusal}
         signature = body.get("signature_name", "serving_default")
+        if signature not in self.signatures:
+            return 400, {"error": f'Serving signature name: "{signature}" not found in signature def'}
         (name,) = self.signatures[signature].inputs
         rows = [base64.b64decode(row["b64"]) if isinstance(row, dict) else row for row in body["instances"]]
         outputs = {key: value.tolist() for key, value in self.run(signature, {name: rows}).items()}

@@ -82,8 +82,8 @@ def test_a_server_with_a_small_largest_batch_gets_smaller_ones(stand_in, protoco
     stand_in.largest_batch = 5
     local, remote = (dgtf.predict(model, domains / "red") for model in (finished_run, stand_in.addresses[protocol]))
     assert [answer.label for answer in remote] == [answer.label for answer in local]
-    assert stand_in.batches[1:] == [4] * 9
-    assert stand_in.requests == 1 + 3 + 9  # The limit is found once.
+    assert stand_in.batches[2:] == [4] * 9
+    assert stand_in.requests == 2 + 3 + 9  # The limit is found once.
 
 
 def test_the_servers_own_rest_deadline_is_named_and_not_retried(stand_in, domains):

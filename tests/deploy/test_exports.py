@@ -18,6 +18,7 @@ import dgtf
 from dgtf.data.decoding import decode
 from dgtf.data.quickstart import quickstart_folder
 from dgtf.deploy import exporting
+from dgtf.deploy.answers import Answers
 from dgtf.deploy.models import SavedModel
 from dgtf.runs import Run
 from tests.deploy.stand_in import StandIn
@@ -89,8 +90,10 @@ def test_both_signatures_and_the_warm_up_requests_run(finished_run, domains):
     requests = [prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
     for request in requests:
         inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
-        assert server.run(request.model_spec.signature_name, inputs).keys() == {"label", "probabilities"}
-    assert len(requests) == 2
+        signature = request.model_spec.signature_name
+        more = {"familiarity", "abstain"} if signature.startswith("assess") else set()
+        assert server.run(signature, inputs).keys() == {"label", "probabilities", *more}
+    assert len(requests) == 4
 
 
 def test_every_form_of_image_gets_the_same_answer_and_the_model_decodes_png_itself(finished_run, tmp_path):
@@ -99,9 +102,9 @@ def test_every_form_of_image_gets_the_same_answer_and_the_model_decodes_png_itse
     np.testing.assert_allclose(probabilities(finished_run / "savedmodel", paths), expected, atol=1e-6)
     served, is_png = SavedModel(finished_run / "savedmodel/1"), [path.suffix == ".png" for path in paths]
     raw = [path.read_bytes() for path in paths if path.suffix == ".png"]
-    np.testing.assert_allclose(served.probabilities(raw), expected[is_png], atol=1e-6)
+    np.testing.assert_allclose(served.answer(raw).probabilities, expected[is_png], atol=1e-6)
     with pytest.raises(tf.errors.InvalidArgumentError, match="must be JPEG or PNG"):
-        served.probabilities([(tmp_path / "palette.bmp").read_bytes()])
+        served.answer([(tmp_path / "palette.bmp").read_bytes()])
 
 
 def test_evaluation_gives_the_measured_scores_with_the_temperature_built_in(finished_run, domains):
@@ -156,9 +159,9 @@ def test_a_quantized_export_that_changes_labels_is_refused_though_accuracy_holds
         def __init__(self, source):
             self.is_export = isinstance(source, Path)
 
-        def probabilities(self, images):
+        def answer(self, images):
             tipped = self.is_export & (np.arange(len(images)) % 8 == 0)
-            return np.where(tipped[:, None], [0.499, 0.501, 0], [0.501, 0.499, 0])
+            return Answers(np.where(tipped[:, None], [0.499, 0.501, 0], [0.501, 0.499, 0]))
 
     monkeypatch.setattr(exporting, "KerasModel", Unsure)
     monkeypatch.setattr(exporting, "LiteModel", Unsure)
@@ -186,11 +189,11 @@ def test_a_version_appears_whole_and_only_if_it_passes_its_check(finished_run, t
     assert dgtf.export(finished_run, tmp_path).path == tmp_path / "8"
     write = exporting.write_savedmodel
 
-    def write_another_model(classifier, folder):
+    def write_another_model(classifier, folder, reference):
         assert not folder.name.isdecimal()
         other = Run(finished_run).load_classifier()
         other.set_weights([-weight for weight in other.get_weights()])
-        write(other, folder)
+        write(other, folder, reference)
 
     monkeypatch.setattr(exporting, "write_savedmodel", write_another_model)
     with pytest.raises(dgtf.RunError, match="not published"):

@@ -16,7 +16,7 @@ def test_predict_keeps_a_manifests_ids_order_and_repeats(finished_run, domains, 
     manifest.write_text("id,notes\n002,\n000,x\n404,\n1,\n002,\n")
     assert command("predict", finished_run, manifest, "--images", tmp_path / "scans", "--out", out) == 1
     rows = list(csv.DictReader(out.read_text("utf-8").splitlines()))
-    assert list(rows[0]) == ["id", "path", "label", "confidence"]
+    assert list(rows[0]) == ["id", "path", "label", "confidence", "familiarity"]
     assert [(row["id"], row["label"]) for row in rows] == [
         *[("002", "bär"), ("000", "'=1+1"), ("404", ""), ("1", "<script>"), ("002", "bär")]
     ]

@@ -1,0 +1,102 @@
+"""On Gaussian features, where the right answers are known."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from dgtf.evaluation.coverage import accuracy_by_coverage, mean_accuracy
+from dgtf.evaluation.familiarity import Ranks
+from dgtf.evaluation.outputs import Outputs
+from dgtf.evaluation.reference import Cells, Familiar, Reference
+from dgtf.evaluation.shift import distance_and_limit, find_shift
+
+STYLES = np.random.default_rng(0).normal(size=(4, 40))
+CONTENTS = np.random.default_rng(1).normal(size=(3, 60))
+SPREADS = np.array([0.5, 1, 1.3, 1])
+
+
+def draw(count, domains, labels=(0, 1, 2), seed=0, brighter=0):
+    random = np.random.default_rng(seed)
+    domains, labels = random.choice(domains, count), random.choice(labels, count)
+    looks = random.normal(100, 10, (count, 6)) + np.eye(6)[0] * brighter
+    style = STYLES[domains] + SPREADS[domains, None] * random.normal(size=(count, 40))
+    embedding = CONTENTS[labels] + random.normal(size=(count, 60))
+    columns = embedding @ CONTENTS.T / 20, embedding, style, looks
+    outputs = Outputs(*(column.astype(np.float32) for column in columns))
+    return Familiar(outputs, domains, labels, [Path("missing.png")] * count)
+
+
+def shift_of(reference, images):
+    return find_shift(reference, images.outputs, images.files, ["a", "b", "c"])
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return Reference.fit(draw(600, [0, 1, 2]), 1)[0]
+
+
+def test_new_source_images_have_a_uniform_familiarity_and_a_twentieth_is_withheld(reference):
+    outputs = draw(4000, [0, 1, 2], seed=1).outputs
+    familiarity = reference.familiarity(outputs)
+    assert stats.kstest(familiarity, "uniform").statistic < 0.08
+    probabilities = np.exp(outputs.logits) / np.exp(outputs.logits).sum(axis=1, keepdims=True)
+    assert reference.abstains(probabilities, familiarity).mean() == pytest.approx(0.05, abs=0.025)
+    assert np.median(reference.familiarity(draw(100, [3]).outputs)) < 0.05
+
+
+def test_ranks_are_shares_and_stay_in_order_past_the_last_known_value():
+    ranks = Ranks.fit(np.linspace(0, 10, 1001))
+    np.testing.assert_allclose(ranks(np.array([-1, 2.5, 9])), [1, 0.75, 0.1], atol=1e-4)
+    assert (np.diff(ranks(np.array([9.0, 11, 100, 1e6]))) < 0).all()
+
+
+@pytest.mark.parametrize("count", [32, 500])
+@pytest.mark.parametrize(("domains", "labels"), [([0, 1, 2], [0, 1, 2]), ([2], [0, 1, 2]), ([2], [1]), ([0, 1], [0])])
+def test_no_mix_of_the_sources_and_classes_is_a_shift(reference, count, domains, labels):
+    assert sum(shift_of(reference, draw(count, domains, labels, seed)).shifted for seed in range(1, 21)) <= 1
+
+
+def test_a_new_domain_is_a_shift_until_it_counts_as_familiar(reference):
+    assert all(shift_of(reference, draw(32, [3], seed=seed)).shifted for seed in range(10))
+    both = draw(600, [0, 1, 2, 3])
+    both.labels[both.domains == 3] = -1
+    assert not shift_of(Reference.fit(both, 1)[0], draw(200, [3], seed=1)).shifted
+
+
+def test_only_real_differences_are_put_in_words(reference):
+    assert shift_of(reference, draw(64, [0], seed=1)).differences == []
+    brighter, skewed, *_ = shift_of(reference, draw(64, [0], [2], brighter=30)).differences
+    assert brighter.startswith("They are brighter than any source's: brightness is 1")
+    assert skewed.startswith("The model calls 100.0% of them c, against at most 3")
+
+
+def test_the_distance_is_that_to_the_convex_hull():
+    random = np.random.default_rng(0)
+    means, codes = random.normal(size=(6, 4)), random.normal(2, size=(20, 4))
+    nearest = optimize.minimize(
+        lambda weights: np.linalg.norm(weights @ means - codes.mean(axis=0)),
+        np.full(6, 1 / 6),
+        bounds=[(0, 1)] * 6,
+        constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
+    )
+    cells = Cells.fit(means, np.arange(6), np.zeros(6, int))
+    assert distance_and_limit(cells, codes)[0] == pytest.approx(nearest.fun, abs=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+@pytest.mark.parametrize("scale", [0, 1])
+def test_a_few_images_or_dead_features_still_give_numbers(count, scale):
+    images = draw(count, [0, 1])
+    outputs = Outputs(*(scale * column for column in vars(images.outputs).values()))
+    reference, held_out = Reference.fit(Familiar(outputs, images.domains, images.labels, images.files), 1)
+    found = shift_of(reference, draw(32, [3]))
+    assert np.isfinite([*held_out, found.distance, found.limit, found.least_familiar[0]["familiarity"]]).all()
+
+
+def test_coverage_answers_the_surest_first_and_ties_together():
+    correct, scores = np.array([False, True, True, False]), np.array([0.5, 0.9, 0.5, 0.1])
+    np.testing.assert_allclose(accuracy_by_coverage(correct, scores), [[1 / 4, 3 / 4, 1], [1, 2 / 3, 1 / 2]])
+    assert mean_accuracy(correct, scores) == pytest.approx(1 / 4 + 2 / 3 / 2 + 1 / 2 / 4)
+    assert mean_accuracy(correct, np.ones(4)) == 0.5
