@@ -93,10 +93,15 @@ class Observer:
 
 def _opened(head: keras.Layer) -> Callable[[tf.Tensor], Any]:
     """The head, giving the input of its last layer that has weights before its own output."""
-    weighted = [call for call in layer_calls(head) if getattr(call.operation, "weights", None)]
+    calls = layer_calls(head)
+    weighted = [call for call in calls if getattr(call.operation, "weights", None)]
     if not weighted:
         return lambda features: (features, head(features))
-    return keras.Model(head.inputs[0], [weighted[-1].input_tensors[0], head.outputs[0]])
+    last = weighted[-1]
+    if last is calls[-1] and len(last.input_tensors) == 1 and layer_calls(last.operation):  # A nested model.
+        before, nested = keras.Model(head.inputs[0], last.input_tensors[0]), _opened(last.operation)
+        return lambda features: nested(before(features))
+    return keras.Model(head.inputs[0], [last.input_tensors[0], head.outputs[0]])
 
 
 def _by_position(features: tf.Tensor) -> tf.Tensor:
