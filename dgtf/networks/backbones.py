@@ -56,7 +56,7 @@ def _pyramid(
     pooled = layers.GlobalAveragePooling2D()(backbone.output)
     # A plain functional model, so that opening a saved classifier does not need KerasHub.
     model = keras.Model(backbone.input, logits_layer(len(class_names))(pooled))
-    faster = keras.models.clone_model(model, clone_function=_faster_layer)
+    faster = keras.models.clone_model(model, clone_function=_faster_layer, call_function=_padded_evenly)
     faster.set_weights(model.get_weights())
     first, *rest = cut_into_stages(faster, {f"layer{n}": name for n, name in enumerate(last_layers, start=1)})
     first = keras.Sequential([keras.Input((*image_size, 3)), imagenet_normalisation(), first], name=first.name)
@@ -72,6 +72,15 @@ def _faster_layer(layer: keras.Layer) -> keras.Layer:
     if isinstance(layer, layers.MaxPooling2D):
         return MaxPool.from_config(config)
     return type(layer).from_config(config)
+
+
+def _padded_evenly(layer: keras.Layer, *inputs: Any, **options: Any) -> Any:
+    """As PyTorch pads, which trained the weights. With a stride, "same" is lopsided, and KerasHub's DenseNet has it."""
+    if getattr(layer, "padding", None) != "same" or layer.strides == (1, 1):
+        return layer(*inputs, **options)
+    side, _ = layer.kernel_size if isinstance(layer, layers.Conv2D) else layer.pool_size
+    layer.padding = "valid"
+    return layer(layers.ZeroPadding2D(side // 2)(*inputs), **options)  # Zeros suit max pooling too, after a ReLU.
 
 
 BACKBONES: dict[str, Callable[..., Classifier]] = {

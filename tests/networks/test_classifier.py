@@ -1,9 +1,11 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import dgtf
+from dgtf.keras_internals import layer_calls
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.precision import dtype_policy, float32_copy
 from dgtf.settings.models import ModelSettings
@@ -70,10 +72,19 @@ def test_pretrained_resnet_has_kerashubs_features():
     assert classifier.feature_shapes[method.split] == (8, 6, 128)
 
 
-def test_densenet_splits_at_stride_8():
+def test_densenet_splits_at_stride_8_and_pads_as_torchvision():
     classifier = BACKBONES["densenet121"](ModelSettings(), image_size=(96, 96), class_names=["a", "b"])
     assert sum(np.prod(weight.shape) for weight in classifier.trainable_weights) == 6_955_906  # VDN's Table 14.
     assert classifier.feature_shapes[dgtf.VDN(classifier, num_domains=2, posterior=False).split][:2] == (12, 12)
+    body = classifier.stages[0].layers[-1]
+    images = np.random.default_rng(0).normal(size=(1, 96, 96, 3)).astype(np.float32)
+    kernel = body.get_layer("conv1_conv").kernel.value
+    maps = tf.nn.relu(
+        tf.nn.conv2d(images, kernel, 2, [[0, 0], [3, 3], [3, 3], [0, 0]])
+    )
+    expected = tf.nn.max_pool2d(maps, 3, 2, [[0, 0], [1, 1], [1, 1], [0, 0]])
+    stem = keras.Model(body.inputs[0], layer_calls(body)[5].outputs[0])
+    np.testing.assert_allclose(stem(images), expected, atol=1e-4)
 
 
 def test_weights_that_cannot_be_had_name_the_override(tmp_path):
