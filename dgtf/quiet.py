@@ -1,5 +1,6 @@
 """Hides TensorFlow's chatter, which its C++ writes past Python's logging. Real warnings pass."""
 
+import gc
 import os
 import re
 import sys
@@ -39,12 +40,23 @@ def hushed() -> Iterator[None]:
             sys.stderr.writelines(line for line in held if line.strip() and not chatter.search(line))
 
 
+@contextmanager
+def _for_good() -> Iterator[None]:
+    """Keeps the garbage collector off what is made inside. It would walk TensorFlow's modules again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def start_tensorflow() -> None:
     """Imports TensorFlow and draws out the notices that it gives once."""
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
-    with hushed():
+    with hushed(), _for_good():
         import tensorflow as tf
 
         tf.config.list_physical_devices()

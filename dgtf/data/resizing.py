@@ -20,7 +20,7 @@ def resize_image(image: tf.Tensor, size: tuple[int, int], mode: str) -> tf.Tenso
         image = tf.image.resize_with_crop_or_pad(image, kept[0], kept[1])
     elif mode == "pad":
         scaled = tf.maximum(tf.cast(tf.round(tf.cast(shape, tf.float32) * tf.reduce_min(ratios)), tf.int32), 1)
-    pixels = tf.saturate_cast(tf.round(tf.image.resize(image, scaled, antialias=True)), tf.uint8)
+    pixels = tf.saturate_cast(tf.math.rint(tf.image.resize(image, scaled, antialias=True)), tf.uint8)
     if mode == "pad":
         pixels = tf.image.resize_with_crop_or_pad(pixels, *size)
     return tf.ensure_shape(pixels, [*size, 3])

@@ -8,7 +8,11 @@ import tensorflow as tf
 
 from dgtf import progress
 from dgtf.data.batches import Examples
+from dgtf.networks import hardware
 from dgtf.networks.classifier import Classifier
+from dgtf.networks.folding import Folds
+
+_VALUES_AT_ONCE = 12 * 224 * 224 * 3  # On a CPU, more would push the feature maps out of its cache.
 
 
 def never_alone(function: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> tf.Tensor:
@@ -24,10 +28,20 @@ def on_pixels(function: Callable[[tf.Tensor], tf.Tensor], size: tuple[int, int])
 def on_arrays(
     function: Callable[[tf.Tensor], tf.Tensor], shape: tuple[int, ...], dtype: type
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """`function` as a graph that takes any number of images, or features, of one shape."""
+    """`function` as a graph that takes any number of images, or features, of one shape.
+
+    It sees the weights as they are at each call, and has no gradient for them.
+    """
     graph = tf.function(lambda images: never_alone(function, tf.cast(images, tf.float32)), autograph=False)
-    concrete = graph.get_concrete_function(tf.TensorSpec([None, *shape], dtype))
-    return lambda images: concrete(tf.constant(images)).numpy()
+    with Folds().tracing() as folds:
+        concrete = graph.get_concrete_function(tf.TensorSpec([None, *shape], dtype))
+
+    def run(images: np.ndarray) -> np.ndarray:
+        folds.refresh()
+        parts = 1 if hardware.has_gpu() else max(1, min(round(images.size / _VALUES_AT_ONCE), len(images) // 2))
+        return np.concatenate([concrete(tf.constant(part)).numpy() for part in np.array_split(images, parts)])
+
+    return run
 
 
 class Logits:

@@ -5,12 +5,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from dgtf.networks import folding
+
 
 @keras.saving.register_keras_serializable("dgtf")
 class FusedBatchNorm(keras.layers.BatchNormalization):
     """For channels-last maps. As in PyTorch, the moving variance is the unbiased one."""
 
     def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
+        if not training and (folds := folding.current(self)) and (scaled := folds.offered(inputs)):
+            folds.watch(self)
+            shift = folds.once(lambda: self.beta - self.moving_mean * self.gain())
+            return tf.nn.bias_add(scaled(self.gain), shift)
         if not (training and self.trainable) or self.dtype != "float32":
             return super().call(inputs, training=training, mask=mask)
         outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
@@ -19,3 +25,7 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
         for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving + (1 - self.momentum) * current)
         return outputs
+
+    def gain(self) -> tf.Tensor:
+        """What inference multiplies each channel by."""
+        return self.gamma * tf.math.rsqrt(self.moving_variance + self.epsilon)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dgtf.networks import hardware
+from dgtf.networks import folding, hardware
 
 # For each side of an output tile, the points at which its polynomials are evaluated.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
@@ -17,9 +17,11 @@ _LIMITS = {"float32": (48, 28), "bfloat16": (256, 8)}
 
 @keras.saving.register_keras_serializable("dgtf")
 class WinogradConv2D(keras.layers.Conv2D):
-    """A `Conv2D` that trains by `convolve` where that is faster. Out of training, as in exports, it is Keras's own."""
+    """A `Conv2D` that trains and evaluates by `convolve` where that is faster. In exports it is Keras's own."""
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if not training and (folds := folding.current(self)):
+            return self._prepared(inputs, folds)
         if not (training and self.compute_dtype in _LIMITS and _is_the_faster_way()):
             return super().call(inputs)
         if self._suits(inputs):
@@ -30,6 +32,23 @@ class WinogradConv2D(keras.layers.Conv2D):
             return super().call(inputs)
         # Not `bias_add`: in float32, oneDNN would fuse its gradient into the kernel's, which then takes twice as long.
         return self.activation(outputs + self.bias if self.use_bias else outputs)
+
+    def _prepared(self, inputs: tf.Tensor, folds: folding.Folds) -> tf.Tensor:
+        is_winograd = _is_the_faster_way() and self._suits(inputs)
+
+        def convolved(kernel: folding.Weights) -> tf.Tensor:
+            if not is_winograd:
+                return self.convolution_op(inputs, folds.once(kernel))
+            side = _side(inputs)
+            return _by_tiles(inputs, folds.once(lambda: _transformed(kernel(), side)), side)
+
+        folds.watch(self)
+        if self.use_bias:
+            return self.activation(tf.nn.bias_add(convolved(lambda: tf.identity(self.kernel)), self.bias))
+        outputs = super().call(inputs)
+        if self.activation is keras.activations.linear:
+            folds.offer(outputs, lambda scale: convolved(lambda: self.kernel * scale()))
+        return outputs
 
     def _suits(self, inputs: tf.Tensor) -> bool:
         # Emulated, a matrix product in bfloat16 rounds its partial sums too, which is too coarse.
@@ -49,10 +68,26 @@ def _is_the_faster_way() -> bool:
 
 def convolve(maps: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """`tf.nn.conv2d(maps, kernel, 1, "SAME")` for a 3x3 kernel."""
+    side = _side(maps)
+    return _by_tiles(maps, _transformed(kernel, side), side)
+
+
+def _side(maps: tf.Tensor) -> int:
+    """Large tiles round too coarsely for half precision, and a few of them do not repay a large kernel's transform."""
     _, height, width, channels = maps.shape
-    filters = kernel.shape[-1]
-    # Large tiles round too coarsely for half precision, and a few of them do not repay a large kernel's transform.
-    side = 4 if maps.dtype == tf.float32 and (max(height, width) > 4 or channels < 256) else 2
+    return 4 if maps.dtype == tf.float32 and (max(height, width) > 4 or channels < 256) else 2
+
+
+def _transformed(kernel: tf.Tensor, side: int) -> tf.Tensor:
+    """A matrix from channels to filters for each point of a tile."""
+    evaluate = _evaluation(side, 3)
+    weights = tf.matmul(tf.constant(np.kron(evaluate, evaluate), kernel.dtype), tf.reshape(kernel, [9, -1]))
+    return tf.reshape(weights, [(side + 2) ** 2, *kernel.shape[2:]])
+
+
+def _by_tiles(maps: tf.Tensor, weights: tf.Tensor, side: int) -> tf.Tensor:
+    _, height, width, channels = maps.shape
+    filters = weights.shape[-1]
     points = side + 2
     down, up, across, back = (
         tf.constant(matrix, maps.dtype) for length in (height, width) for matrix in _transforms(length, side)
@@ -62,10 +97,8 @@ def convolve(maps: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     tiles = tf.matmul(down, tf.reshape(maps, [-1, height, width * channels]))
     tiles = tf.matmul(across, tf.reshape(tiles, [-1, width, channels]))
     tiles = tf.transpose(tf.reshape(tiles, [-1, points, rows, points, columns * channels]), [1, 3, 0, 2, 4])
-    evaluate = _evaluation(side, 3)
-    weights = tf.matmul(tf.constant(np.kron(evaluate, evaluate), maps.dtype), tf.reshape(kernel, [9, -1]))
 
-    products = tf.reshape(tiles, [points**2, -1, channels]) @ tf.reshape(weights, [points**2, channels, filters])
+    products = tf.reshape(tiles, [points**2, -1, channels]) @ weights
 
     products = tf.transpose(tf.reshape(products, [points, points, -1, rows, columns * filters]), [2, 0, 3, 1, 4])
     outputs = tf.matmul(back, tf.reshape(products, [-1, points * columns, filters]))
