@@ -19,12 +19,12 @@ from dgtf.evaluation.archives import read_arrays, write_arrays
 from dgtf.evaluation.coverage import mean_accuracy
 from dgtf.evaluation.evidence import Evidence, RunEvidence, run_evidence
 from dgtf.evaluation.outputs import Observer, Outputs
-from dgtf.evaluation.reference import ABSTAINED_SHARE, Familiar, Reference
+from dgtf.evaluation.reference import ABSTAINED_SHARE, Familiar, Reference, trust
 from dgtf.evaluation.shift import distance_and_limit
 from dgtf.runs import Run
 from dgtf.text import markdown_table
 
-SIZES = (32, 64, 128, 256, 500)
+SIZES = (16, 32, 64, 128, 256, 500)
 TRAINED_PER_SOURCE = 750
 random = np.random.default_rng(0)
 
@@ -111,8 +111,12 @@ def abstention(runs: dict[Run, RunEvidence]) -> list[list[str]]:
     """Each cell has the area under accuracy against coverage, and the accuracy and coverage at the threshold."""
 
     def ways(evidence: Evidence) -> dict[str, np.ndarray]:
-        confidence, familiarity = evidence.probabilities.max(axis=1), evidence.familiarity
-        return {"Confidence": confidence, "Familiarity": familiarity, "Their product": confidence * familiarity}
+        probabilities, familiarity = evidence.probabilities, evidence.familiarity
+        return {
+            "Confidence": trust(probabilities, np.ones_like(familiarity)),
+            "Familiarity": familiarity,
+            "Both": trust(probabilities, familiarity),
+        }
 
     rows = {}
     for run, evidence in runs.items():

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dgtf.evaluation.outputs import Outputs
 
 ABSTAINED_SHARE = 0.05
-_FAMILIARITY_POWER = 0.5
+_FAMILIARITY_POWER = 0.25
 _SIZED_IMAGES = 100
 _TINY = 1e-30
 

@@ -79,9 +79,7 @@ def test_densenet_splits_at_stride_8_and_pads_as_torchvision():
     body = classifier.stages[0].layers[-1]
     images = np.random.default_rng(0).normal(size=(1, 96, 96, 3)).astype(np.float32)
     kernel = body.get_layer("conv1_conv").kernel.value
-    maps = tf.nn.relu(
-        tf.nn.conv2d(images, kernel, 2, [[0, 0], [3, 3], [3, 3], [0, 0]])
-    )
+    maps = tf.nn.relu(tf.nn.conv2d(images, kernel, 2, [[0, 0], [3, 3], [3, 3], [0, 0]]))
     expected = tf.nn.max_pool2d(maps, 3, 2, [[0, 0], [1, 1], [1, 1], [0, 0]])
     stem = keras.Model(body.inputs[0], layer_calls(body)[5].outputs[0])
     np.testing.assert_allclose(stem(images), expected, atol=1e-4)
