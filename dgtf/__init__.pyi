@@ -15,8 +15,10 @@ from .deploy.exporting import export as export
 from .deploy.prediction import Prediction as Prediction
 from .deploy.prediction import evaluate as evaluate
 from .deploy.prediction import predict as predict
+from .deploy.sites import shift as shift
 from .errors import InputError as InputError
 from .errors import RunError as RunError
+from .evaluation.shift import Shift as Shift
 from .experiments.figures import Figures as Figures
 from .experiments.reporting import report as report
 from .methods.auglearn.method import AugLearn as AugLearn

@@ -25,6 +25,7 @@ for _command in (
     deploy.export,
     deploy.predict,
     deploy.evaluate,
+    deploy.shift,
     experiments.sweep,
     experiments.tune,
     experiments.report,

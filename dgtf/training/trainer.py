@@ -20,6 +20,7 @@ from dgtf.data.batches import BatchOrder, Examples, training_batches
 from dgtf.data.protocol import Sources
 from dgtf.errors import InputError, RunError
 from dgtf.evaluation.inference import Logits
+from dgtf.evaluation.outputs import Observer, Outputs
 from dgtf.evaluation.scores import score
 from dgtf.methods.catalogue import METHODS
 from dgtf.training import checkpoints, devices, memory
@@ -66,8 +67,9 @@ class Trainer:
         )
         self.selection = SELECTIONS[recipe.train.select](self.method, recipe.train)
         self._stored = recipe.train.freeze if isinstance(self.method, ERMOnFeatures) else ""
-        self._logits = Logits(self.method.classifier, after=self._stored)
-        self.validation_logits: np.ndarray | None = None  # Kept only while they are those of the current weights.
+        classifier = self.method.classifier
+        self._evaluate = Logits(classifier, after=self._stored) if self._stored else Observer(classifier)
+        self.validation_outputs: Outputs | None = None  # Kept only while they are those of the current weights.
         self.journal = Journal()
         self.selected_step = 0
 
@@ -132,7 +134,7 @@ class Trainer:
                     )
         self.selected_step = self.selection.apply(self._clean_batches())
         if self.recipe.train.select != "last":
-            self.validation_logits = None
+            self.validation_outputs = None
 
     def batches(self, steps: range) -> tf.data.Dataset:
         replicas = self.replicas
@@ -148,7 +150,9 @@ class Trainer:
         return self.strategy.distribute_datasets_from_function(own_share)
 
     def validate(self) -> float:
-        self.validation_logits = logits = self._logits(self._validation_inputs, "Validating")
+        logits = self._evaluate(self._validation_inputs, "Validating")
+        if isinstance(logits, Outputs):
+            self.validation_outputs, logits = logits, logits.logits
         if not np.isfinite(logits).all():
             raise RunError(f"The logits are not finite after step {self.step}. Lower train.optimizer.learning_rate.")
         return score(self.validation.labels, softmax(logits, axis=1), self.classes)[self.recipe.train.metric]

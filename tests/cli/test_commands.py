@@ -69,7 +69,7 @@ def test_predict_goes_past_an_unreadable_image_and_keeps_text_as_text(finished_r
     assert header[:3] == ["path", "label", "confidence"]
     assert len(rows) == 36
     assert {row[1] for row in rows} == {"'=1+1", "<script>", "bär"}
-    assert all(float(row[2]) == max(map(float, row[3:])) for row in rows)
+    assert all(float(row[2]) == max(map(float, row[3:-1])) for row in rows)
 
 
 def test_evaluate_takes_one_sites_folder_of_classes(finished_run, domains, capsys):

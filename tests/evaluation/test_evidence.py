@@ -10,7 +10,7 @@ from dgtf.evaluation.evidence import run_evidence, run_reference
 from dgtf.evaluation.outputs import LOOKS, Observer
 from dgtf.networks.tokens import Tokens
 from dgtf.runs import Run
-from tests.helpers import tiny_model
+from tests.helpers import tiny_model, tiny_recipe
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 12, 12, 3), np.uint8)
 
@@ -29,16 +29,17 @@ def stack(*middle):
     [
         (tiny_model, ["early", "late"]),
         (tiny_model, []),
+        (lambda: keras.Sequential([keras.Input((12, 12, 3)), tiny_model()]), []),
         (lambda: stack(layers.Conv2D(5, 4, 4), Tokens(name="cut"), layers.GlobalAveragePooling1D()), ["cut"]),
         (lambda: stack(layers.Flatten(), layers.Dense(5, name="cut")), ["cut"]),
     ],
-    ids=["maps", "no cuts", "tokens", "vectors"],
+    ids=["maps", "no cuts", "nested", "tokens", "vectors"],
 )
 def test_one_pass_gives_the_logits_the_last_layers_input_and_the_first_stages_moments(build, cuts):
     model = build()
     classifier = dgtf.Classifier.from_model(model, cuts)
     outputs = Observer(classifier).of_pixels(PIXELS)
-    kernel, bias = model.layers[-1].get_weights()
+    kernel, bias = model.get_weights()[-2:]
     np.testing.assert_allclose(outputs.logits, classifier(PIXELS), atol=1e-5)
     np.testing.assert_allclose(outputs.embedding @ kernel + bias, outputs.logits, atol=1e-5)
     first = np.asarray(classifier.up_to(cuts[0], PIXELS)) if cuts else np.zeros((3, 0))
@@ -65,6 +66,16 @@ def test_a_run_stores_the_outputs_that_its_scores_came_from(finished_run):
     assert evidence.shifts()["red"].shifted
     coverage, accuracy = evidence.target.coverage()["abstain"]
     assert (coverage[-1], accuracy[-1]) == (1, run.result["target_accuracy"])
+
+
+@pytest.mark.slow
+def test_sources_stay_familiar_when_another_domain_validates(domains, tmp_path, monkeypatch):
+    titles, observe = [], Observer.__call__
+    monkeypatch.setattr(Observer, "__call__", lambda *given: titles.extend(given[2:]) or observe(*given))
+    dgtf.train(tiny_recipe(domains, {"data.validation_domain": "grey", "train.validations": 1}), out=tmp_path)
+    assert run_reference(Run(tmp_path)).domains.tolist() == ["blue", "green", "grey"]
+    assert not dgtf.shift(tmp_path, domains / "blue").shifted
+    assert titles == ["Validating", "Testing"]  # Training's last validation serves the record too.
 
 
 def test_an_older_run_works_them_out_once_and_is_not_written_to(finished_run, older_run, monkeypatch):

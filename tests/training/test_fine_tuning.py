@@ -29,7 +29,9 @@ def test_stored_features_train_as_recomputed_ones_do_and_a_full_disk_only_costs_
     unchanged = [np.array_equal(flat(stage.weights), before) for stage, before in zip(stages, start, strict=True)]
     assert unchanged == [True, True, False, False, False]
     np.testing.assert_allclose(flat(stored.method.weights), flat(recomputed.method.weights), rtol=1e-3, atol=1e-4)
-    np.testing.assert_allclose(stored.validation_logits, recomputed.validation_logits, atol=1e-3)
+    np.testing.assert_allclose(
+        stored._evaluate(stored._validation_inputs), recomputed.validation_outputs.logits, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("change", [{"data.flip": True}, {"method.name": "cutout"}, {"train.steps": 2}])
