@@ -98,6 +98,7 @@ class TrainSettings(Settings):
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "float32"
     xla: Literal["auto", "on", "off"] = "auto"
     steps_per_execution: Count = 1
+    gpus: Annotated[int, Field(ge=0)] = 0  # 0: one if there is any, or as many as the run began on.
 
 
 class Range(Settings):

@@ -46,7 +46,10 @@ def _agree_on_plan(recipe: Recipe, index: Index, run: Run, workers: Workers) -> 
     # A run keeps the precision that it began with, on whatever machine it goes on.
     recipe = keep_precision(earlier, recipe) if earlier else recipe
     recipe = recipe.settled(train={"precision": workers.on_chief(devices.choose_precision, recipe.train.precision)})
-    plan = make_plan(recipe, index, replicas=devices.current_strategy().num_replicas_in_sync, earlier=earlier)
+    if stored and not recipe.train.gpus:
+        recipe = recipe.settled(train={"gpus": devices.gpus_to_resume_on(stored)})
+    replicas = devices.current_strategy(recipe.train.gpus).num_replicas_in_sync
+    plan = make_plan(recipe, index, replicas=replicas, earlier=earlier)
     workers.check_same("recipes", {**plan.recipe.settled(data={"path": ""}).values(), "name": ""})
     workers.check_same("domains or classes", [plan.sources.domains, plan.sources.classes])
     if earlier:

@@ -35,13 +35,14 @@ from dgtf.training.workers import Workers
 log = logging.getLogger(__name__)
 
 _BATCH_NORM_BATCHES = 50
+_FEWEST_VALIDATED = 256
 
 
 class Trainer:
     def __init__(self, plan: Plan) -> None:
         """Make it under the strategy that the plan's replicas were counted in."""
         self._began = time.process_time()
-        self.strategy = devices.current_strategy()
+        self.strategy = devices.current_strategy(plan.recipe.train.gpus)
         self.workers, self.replicas = Workers(self.strategy), plan.replicas
         self.plan, self.recipe, self.classes = plan, plan.recipe, plan.sources.classes
         recipe, data, sources = plan.recipe, plan.recipe.data, plan.sources
@@ -150,12 +151,23 @@ class Trainer:
         return self.strategy.distribute_datasets_from_function(own_share)
 
     def validate(self) -> float:
-        logits = self._evaluate(self._validation_inputs, "Validating")
+        examples = self._validation_sample() or self._validation_inputs
+        logits = self._evaluate(examples, "Validating")
         if isinstance(logits, Outputs):
-            self.validation_outputs, logits = logits, logits.logits
+            self.validation_outputs, logits = logits if examples is self.validation else None, logits.logits
         if not np.isfinite(logits).all():
             raise RunError(f"The logits are not finite after step {self.step}. Lower train.optimizer.learning_rate.")
-        return score(self.validation.labels, softmax(logits, axis=1), self.classes)[self.recipe.train.metric]
+        return score(examples.labels, softmax(logits, axis=1), self.classes)[self.recipe.train.metric]
+
+    def _validation_sample(self) -> Examples | None:
+        """For a validation that only draws the curve, and would cost too much beside the steps before it."""
+        train = self.recipe.train
+        # A sample could lack a rare class, and stored features cost next to nothing.
+        if self.step == train.steps or train.select == "best" or train.metric != "accuracy" or self._stored:
+            return None
+        size = max(_FEWEST_VALIDATED, train.steps * train.batch_size // train.validations // 10)
+        rows = np.flatnonzero(self.validation.labels >= 0)
+        return self.validation[rows[np.linspace(0, len(rows) - 1, size).astype(int)]] if size < len(rows) else None
 
     def _probe(self) -> None:
         if self._last_layer is None:
