@@ -54,12 +54,14 @@ def sweep(
     overrides: Mapping[str, Any] | None = None,
     variants: str | Path | None = None,
     baseline: str | None = None,
+    jobs: int | None = None,
     imports: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Compares recipes as `dgtf sweep` does, with each domain held out in turn. Call it again to go on.
 
     Each run is a process of its own. It imports the modules that registered the recipe's method and
-    backbone, or else those that `imports` names.
+    backbone, or else those that `imports` names. `jobs` of them go on at a time: by default one for each GPU, or
+    else for each core, as far as memory allows.
 
     The result has the `table` (rows of text, the header first) with its `notes`, the `answer` in words, the
     `recommended` recipe and the `command` that trains it on all domains (or None), each finished run's result
@@ -72,6 +74,8 @@ def sweep(
     from dgtf.experiments.summary import Summary
     from dgtf.experiments.sweep import Sweep, plan_sweep, run_cells, vary
 
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise InputError(f"jobs must be a whole number from 1; got {jobs!r}.")
     names = [recipes] if isinstance(recipes, RecipeLike) else recipes
     loaded = [requested_recipe(name, overrides, data=data, steps=steps) for name in names]
     if variants:
@@ -80,7 +84,7 @@ def sweep(
     out, imports = Path(out).expanduser(), imports or needed_imports(loaded)
     planned, cells = plan_sweep(out, loaded, list(seeds), chosen, baseline, imports)
     try:
-        failed = run_cells(planned, cells, imports)
+        failed = run_cells(planned, cells, loaded, imports, jobs)
     finally:
         summary = Summary(Sweep.open(out))
         summary.write()
@@ -136,6 +140,21 @@ def check_data(data: str | Path) -> dict[str, Any]:
         "findings": list(map(asdict, report.findings)),
         "sheet": report.sheet,
     }
+
+
+def doctor() -> dict[str, Any]:
+    """Examines this installation as `dgtf doctor` does, and takes a few steps of ERM, VDN and AugLearn.
+
+    The result has the `facts` as text by name, the `problems`, each with a `summary` and a `remedy`, and
+    `can_train`, which is false if one of them would stop a run or spoil it.
+
+    Example:
+        for problem in dgtf.doctor()["problems"]:
+            print(problem["summary"], problem["remedy"])
+    """
+    from dgtf.training.doctor import examine
+
+    return asdict(examine())
 
 
 def register_tfds() -> list[str]:

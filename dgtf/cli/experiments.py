@@ -24,6 +24,7 @@ _out = click.option("--out", metavar="DIR", type=Path, required=True, help="Give
 @options.overrides
 @click.option("--variants", metavar="NAME|FILE", help="Run each recipe under each table of overrides in this file.")
 @click.option("--baseline", metavar="NAME", help="What differences are from. By default, the first ERM recipe.")
+@click.option("--jobs", type=click.IntRange(1), help="Runs at a time. By default, one for each GPU, or else each core.")
 @_out
 @options.imports
 def sweep(first: tuple[str, ...], others: tuple[str, ...], seeds: str, out: Path, **flags: Any) -> None:

@@ -1,4 +1,4 @@
-"""`dgtf train` and `dgtf recipes`."""
+"""`dgtf train`, `dgtf recipes` and `dgtf doctor`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,7 @@ import click
 
 from dgtf.cli import options, terminal
 from dgtf.cli.experiments import show_sweep
+from dgtf.errors import RunError
 from dgtf.quiet import start_tensorflow
 from dgtf.text import percent
 
@@ -78,3 +79,19 @@ def recipes(name: str | None, overrides: dict[str, Any]) -> None:
     terminal.table(
         ["Recipe", "What it is"], ([name, line.lstrip("# ")] for name, line in first_lines.items()), text_columns=2
     )
+
+
+@click.command()
+def doctor() -> None:
+    """Check that this installation can train, and print what a bug report needs."""
+    from dgtf import commands
+
+    found = commands.doctor()
+    width = max(map(len, found["facts"]))
+    for name, fact in found["facts"].items():
+        terminal.say(f"{name:{width}}  {fact}")
+    for problem in found["problems"]:
+        terminal.say(f"\nProblem: {problem['summary']}\nRemedy: {problem['remedy']}")
+    if not found["can_train"]:
+        raise RunError("dgtf cannot train reliably here. Each problem above has its remedy.")
+    terminal.say("\ndgtf can train here.")

@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -23,35 +25,71 @@ from dgtf.training.request import keep_precision, recipe_changes
 log = logging.getLogger(__name__)
 
 BAD_INPUT, _INTERRUPTED = 2, 130
+STOPPED = "Stopped. Run the same command again to go on."
 
 
-def launch(recipe_file: Path, out: Path, flags: Sequence[str], imports: Sequence[str]) -> int:
+@dataclass
+class Job:
+    """One of several threads that launch runs side by side. Another thread can stop it."""
+
+    environment: dict[str, str]
+    label: str = ""  # Stands before its run's messages.
+    child: subprocess.Popen | None = None
+    is_stopped: bool = False
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        if self.child:
+            self.child.terminate()
+
+    def adopt(self, child: subprocess.Popen) -> None:
+        self.child = child
+        if self.is_stopped:
+            child.terminate()
+
+
+def launch(recipe_file: Path, out: Path, flags: Sequence[str], imports: Sequence[str], job: Job | None = None) -> int:
     """Runs or resumes `dgtf train`, and gives its exit status. A signal to stop is passed on, so it saves."""
     options = [f"--recipe={recipe_file}", f"--out={out}", "--resume", *flags, *(f"--import={name}" for name in imports)]
-    alone = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}  # A study shares whole runs.
     # -P: a `dgtf` folder in the working directory must not stand in for the installed package.
     command = [sys.executable, "-P", "-m", "dgtf", "train", *options]
-    said = None if progress.is_shown() else subprocess.PIPE  # On a terminal, the child draws its own progress.
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=said, env=alone, text=True, errors="replace")
-    is_main = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
-    try:
-        if child.stderr:
-            _relay(child.stderr)
-        if (status := child.wait()) == _INTERRUPTED:
-            raise KeyboardInterrupt
-    except KeyboardInterrupt:
-        child.terminate()
-        child.communicate()
-        raise KeyboardInterrupt("Stopped. Run the same command again to go on.") from None
-    finally:
-        if is_main:
-            signal.signal(signal.SIGTERM, before)
-        if child.stderr:
-            child.stderr.close()
+    said = None if progress.is_shown() and not job else subprocess.PIPE  # Alone on a terminal, it draws its progress.
+    job = job or Job({})
+    alone = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}  # A study shares whole runs.
+    child = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=said, env=alone | job.environment, text=True, errors="replace"
+    )
+    job.adopt(child)
+    with child, interrupted_by_sigterm():
+        try:
+            if child.stderr:
+                _relay(child.stderr, job.label)
+            if (status := child.wait()) in (_INTERRUPTED, -signal.SIGINT) or (status and job.is_stopped):
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            child.terminate()
+            child.communicate()
+            raise KeyboardInterrupt(STOPPED) from None
     if status == -9:
-        log.warning("The run was killed. If memory ran out, lower train.batch_size or data.image_size.")
+        log.warning(
+            "%sThe run was killed. If memory ran out, lower %strain.batch_size or data.image_size.",
+            job.label,
+            "--jobs, " if job.label else "",
+        )
     return status
+
+
+@contextmanager
+def interrupted_by_sigterm() -> Iterator[None]:
+    """As by Ctrl-C. Signals reach only the main thread."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def check_images_unchanged(run: Run, data: str, stamp: str, imports: Sequence[str]) -> None:
@@ -64,15 +102,15 @@ def check_images_unchanged(run: Run, data: str, stamp: str, imports: Sequence[st
         raise InputError(f"The result in {run.path} may not hold for these images, for the reason above.")
 
 
-def _relay(lines: Iterable[str]) -> None:
+def _relay(lines: Iterable[str], label: str) -> None:
     """A child's messages become this process's logs, at the level that they had."""
     lines = iter(lines)
     for line in lines:
         if line.startswith(("Error: ", "Traceback ")):
-            log.error("%s", "".join([line.removeprefix("Error: "), *lines]).rstrip())
+            log.error("%s%s", label, "".join([line.removeprefix("Error: "), *lines]).rstrip())
         else:
             level = logging.WARNING if line.startswith("Warning: ") else logging.INFO
-            log.log(level, "%s", line.removeprefix("Warning: ").rstrip())
+            log.log(level, "%s%s", label, line.removeprefix("Warning: ").rstrip())
 
 
 def needed_imports(recipes: Iterable[Recipe]) -> list[str]:

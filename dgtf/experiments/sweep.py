@@ -1,18 +1,21 @@
 """Recipes by targets by seeds. The folder is the only state, so any number of processes can share it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dgtf import files, records
+from dgtf import files, progress, records
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import find_targets, possible_targets
 from dgtf.errors import InputError, suggest
-from dgtf.experiments.launching import check_images_unchanged, launch, pin_recipe
+from dgtf.experiments.jobs import shares, side_by_side
+from dgtf.experiments.launching import Job, check_images_unchanged, launch, pin_recipe
 from dgtf.recipe.loading import find_recipe, flatten, load_recipe, read_table
 from dgtf.recipe.schema import Recipe, target_text
 from dgtf.runs import Run
@@ -97,7 +100,9 @@ def plan_sweep(
     for recipe in recipes:  # What a run would refuse is refused now, and once.
         for target in by_recipe[recipe.name]:
             if (recipe.name, target) in fresh:
-                make_plan(recipe.settled(data={"target": target}), indexes[recipe.name])
+                make_plan(
+                    recipe.settled(data={"target": target}), indexes[recipe.name], replicas=recipe.train.gpus or 1
+                )
     if (out / "sweep.json").exists():
         for place, index in opened.items():
             _check_finished(Sweep.open(out), place, index, imports)
@@ -118,24 +123,46 @@ def plan_sweep(
     return sweep, asked
 
 
-def run_cells(sweep: Sweep, cells: Sequence[Cell], imports: Sequence[str] = ()) -> list[Cell]:
+def run_cells(
+    sweep: Sweep, cells: Sequence[Cell], recipes: Sequence[Recipe], imports: Sequence[str] = (), jobs: int | None = None
+) -> list[Cell]:
     """Runs those that are neither finished nor in another process's hands. Gives those that failed."""
-    failed = []
-    for number, cell in enumerate(cells, start=1):
-        run = sweep.run_of(cell)
-        run.path.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(run.path / ".claim", timeout=0):
-                if run.is_finished:
-                    continue
-                log.info("Run %d of %d: %s", number, len(cells), cell)
-                flags = [f"--target={cell.target}", f"--seed={cell.seed}"]
-                if status := launch(sweep.recipe_file(cell.recipe), run.path, flags, imports):
-                    log.warning("The run of %s failed with status %d. The sweep goes on.", cell, status)
-                    failed.append(cell)
-        except Timeout:
-            log.info("Another process has the run of %s.", cell)
-    return failed
+    waiting = [cell for cell in cells if not sweep.run_of(cell).is_finished]
+    places = {cell: f"{number} of {len(cells)}" for number, cell in enumerate(cells, start=1)}
+    environments = shares(recipes, len(waiting), jobs)
+    if len(environments) == 1:
+        return [cell for cell in waiting if _fails(sweep, cell, places[cell], imports, launch)]
+
+    log.info("%d runs go on at a time. --jobs sets how many.", len(environments))
+    with progress.task("Runs", len(cells), len(cells) - len(waiting)) as advance:
+
+        def fails(cell: Cell, job: Job) -> bool:
+            job.label = f"[{cell.folder}] "
+            has_failed = _fails(sweep, cell, places[cell], imports, partial(launch, job=job))
+            advance(1)
+            return has_failed
+
+        return list(compress(waiting, side_by_side(fails, waiting, environments)))
+
+
+def _fails(sweep: Sweep, cell: Cell, place: str, imports: Sequence[str], start: Callable[..., int]) -> bool:
+    run = sweep.run_of(cell)
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(run.path / ".claim", timeout=0):
+            if run.is_finished:
+                return False
+            log.info("Run %s: %s", place, cell)
+            flags = [f"--target={cell.target}", f"--seed={cell.seed}"]
+            status = start(sweep.recipe_file(cell.recipe), run.path, flags, imports)
+    except Timeout:
+        log.info("Another process has the run of %s.", cell)
+        return False
+    if status:
+        log.warning("The run of %s failed with status %d. The sweep goes on.", cell, status)
+    else:
+        log.info("Run %s has finished.", place)
+    return bool(status)
 
 
 def _check_finished(sweep: Sweep, place: tuple[str, str], index: Index, imports: Sequence[str]) -> None:

@@ -1,16 +1,15 @@
 """A batch that is too large for memory: refused where that is certain, and explained where it is found out."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import tensorflow as tf
 
 from dgtf.errors import InputError, RunError
 from dgtf.networks import hardware
 from dgtf.recipe.schema import Recipe
+from dgtf.training import machine
 
 
 def check_batch(recipe: Recipe, workers: int, feature_shapes: Iterable[tuple[int | None, ...]]) -> None:
@@ -18,7 +17,7 @@ def check_batch(recipe: Recipe, workers: int, feature_shapes: Iterable[tuple[int
     values = 3 * math.prod(recipe.data.size_before_crop)
     if not hardware.has_gpu():
         values += sum(math.prod(filter(None, shape)) for shape in feature_shapes)
-    needed, total = 4 * values * recipe.train.batch_size // workers, _total_bytes()
+    needed, total = 4 * values * recipe.train.batch_size // workers, machine.memory_bytes()
     if needed > total:
         raise InputError(
             f"A step needs over {needed / 1e9:,.0f} GB of memory, and there are {total / 1e9:.0f}. {_remedy(recipe)}"
@@ -38,13 +37,3 @@ def explained(recipe: Recipe) -> Iterator[None]:
 def _remedy(recipe: Recipe) -> str:
     height, width = recipe.data.image_size
     return f"Lower train.batch_size (now {recipe.train.batch_size}) or data.image_size (now {height} x {width})."
-
-
-def _total_bytes() -> float:
-    """The machine's, or its container's if that has less."""
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(ValueError, OSError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)
