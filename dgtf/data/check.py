@@ -62,4 +62,4 @@ def _sheet(index: Index, classes: list[str]) -> Image.Image:
         return np.asarray(ImageOps.pad(Image.fromarray(decode(index.root / first[domain, name])), (_CELL, _CELL)))
 
     domains = sorted({domain for domain, name in first if name in shown})[:_SHEET_DOMAINS]
-    return contact_sheet({domain: [thumbnail(domain, name) for name in shown] for domain in domains}, _CELL)
+    return contact_sheet({domain: [thumbnail(domain, name) for name in shown] for domain in domains}, _CELL, shown)
