@@ -7,7 +7,6 @@ import pytest
 
 import dgtf
 from dgtf.deploy.card import model_card
-from dgtf.experiments import reporting
 from dgtf.runs import Run
 
 NOTE = "The data is not PACS as published: its domains are <b>"
@@ -21,10 +20,9 @@ def noted_run(request, finished_run, tmp_path):
     return Run(path)
 
 
-def test_the_report_has_them_under_its_findings(noted_run, monkeypatch):
-    monkeypatch.setattr(reporting, "_draw", lambda drawings: [])
+def test_the_report_has_them_under_its_findings(noted_run):
     page = dgtf.report(noted_run.path).read_text("utf-8")
-    findings = page.split("<h2>Findings</h2>")[1].split("<h2>")[0]
+    findings = page.split("<h2>Findings</h2>")[1].split("</section>")[0]
     assert NOTE.replace("<b>", "&lt;b&gt;") in findings
     assert (FINDING["summary"] in findings) == bool(noted_run.result["findings"])
     assert page.count("not PACS") == 1

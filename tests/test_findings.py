@@ -24,13 +24,12 @@ def card_of(run):
     return (run / "savedmodel/1/assets.extra/MODEL_CARD.md").read_text("utf-8")
 
 
-def report_of(run, monkeypatch):
-    monkeypatch.setattr("dgtf.experiments.reporting._RUN_FIGURES", {})
+def report_of(run):
     return dgtf.report(run).read_text("utf-8")
 
 
 @pytest.mark.slow
-def test_copies_of_sources_in_a_target_are_marked_and_not_scored(domains, tmp_path, monkeypatch):
+def test_copies_of_sources_in_a_target_are_marked_and_not_scored(domains, tmp_path):
     data, out = shutil.copytree(domains, tmp_path / "data"), tmp_path / "run"
     shutil.copytree(data / "blue", data / "twin")
     for number in (0, 2, 4):  # In another format, and under the wrong class.
@@ -41,7 +40,7 @@ def test_copies_of_sources_in_a_target_are_marked_and_not_scored(domains, tmp_pa
     assert (red["images"], red["overlap"], twin["images"], twin["overlap"], twin["accuracy"]) == (36, 3, 0, 36, None)
     assert (result["target_overlap"], result["target_accuracy"]) == (39, red["accuracy"])
     assert (kinds(result)[0], len(Run(out).rows("target"))) == ("overlap", 36)
-    for page in (card_of(out), report_of(out, monkeypatch)):
+    for page in (card_of(out), report_of(out)):
         assert "39 of 75 images, in red, twin, are ones that the model was trained or validated on" in page
     moved = data.rename(tmp_path / "moved")
     assert dgtf.train(recipe, data=moved, target="red,twin", out=out, resume=True) == result
@@ -188,11 +187,11 @@ def test_chance_and_divergence_are_judged_against_the_noise_of_the_sample(classe
 
 
 @pytest.mark.slow
-def test_a_run_at_chance_says_so_everywhere_and_is_not_offered_for_shipping(domains, tmp_path, monkeypatch, capsys):
+def test_a_run_at_chance_says_so_everywhere_and_is_not_offered_for_shipping(domains, tmp_path, capsys):
     run, warning = tmp_path / "run", "Validation is at chance"
     assert kinds(dgtf.train(tiny_recipe(domains, {"train.optimizer.learning_rate": 1e-9}), out=run)) == ["chance"]
     assert warning in card_of(run).splitlines()[2]
-    page = report_of(run, monkeypatch)
+    page = report_of(run)
     assert (f'class="answer">{warning}' in page, "for shipping" in page) == (True, False)
     for arguments in (
         ["train", "--recipe", run / "recipe.toml", "--out", run, "--resume"],

@@ -1,19 +1,29 @@
 """The few kinds of chart that reports draw. Users' names are plain text in them, never mathematics."""
 
-import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import matplotlib
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 Series = Mapping[str, tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]]
 
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+SCALE = 2  # Pixels of a chart for each pixel of a page, so that it is sharp on any screen.
+_COLOURS = ["#1f5fa8", "#d9730d", "#2e8b6a", "#b03a5b", "#7655b5", "#8a6d3b", "#5a6575", "#1aa3b8"]
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8a94a3",
+    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+}
 _MOST_LABELS = 30
 
 
@@ -27,26 +37,37 @@ def _style() -> Iterator[None]:
 def _panels(count: int, size: tuple[float, float], columns: int = 3) -> tuple[Figure, list]:
     columns = min(count, columns)
     rows = -(-count // columns)
-    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    figure = Figure((size[0] * columns, size[1] * rows), 100 * SCALE, layout="constrained")
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
 def _picture(figure: Figure) -> Image.Image:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=100)
-    return Image.open(buffer).convert("RGB")
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
-def lines(panels: Mapping[str, Series], x_label: str) -> Image.Image:
+def lines(panels: Mapping[str, Series], x_label: str, size: tuple[float, float] | None = None) -> Image.Image:
+    """`size` is each panel's, in inches."""
     with _style():
-        figure, axes = _panels(len(panels), (3.2, 2.3) if len(panels) > 1 else (6.4, 3.2))
+        figure, axes = _panels(len(panels), size or ((3.2, 2.3) if len(panels) > 1 else (6.4, 3.2)))
         for plot, (title, series) in zip(axes, panels.items(), strict=True):
             drawn = [plot.plot(x, y, marker="o" if len(x) < 12 else "", markersize=3)[0] for x, y in series.values()]
             plot.set(title=title, xlabel=x_label)
+            plot.grid(axis="y", color="#e6eaf0")
             plot.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             if len(series) > 1:
-                plot.legend(drawn, list(series), frameon=False)
+                figure.legend(drawn, list(series), frameon=False, loc="outside lower center", ncols=2)
         return _picture(figure)
+
+
+def heat_over(image: np.ndarray, heat: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """An image in grey at `size` (width, height), lit where a coarse map from 0 to 1 is high."""
+    grey = np.asarray(Image.fromarray(image).convert("L").resize(size), float)[..., None]
+    fine = np.asarray(Image.fromarray(heat.astype(np.float32)).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)
+    colours = 255 * matplotlib.colormaps["inferno"](fine)[..., :3]
+    # Shading the colours by the image, rather than mixing the two, keeps its edges plain to see.
+    return Image.fromarray((0.2 * grey + colours * (0.3 + 0.5 * grey / 255)).astype(np.uint8))
 
 
 def scatter(panels: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Image.Image:

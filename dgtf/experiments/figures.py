@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from sklearn.manifold import TSNE
 
 from dgtf.data.batches import Examples
+from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers
 from dgtf.data.sheets import contact_sheet
 from dgtf.errors import InputError
 from dgtf.evaluation.attacks import fgsm_success
+from dgtf.evaluation.evidence import Evidence, run_evidence
 from dgtf.evaluation.inference import on_pixels
 from dgtf.experiments import charts
 from dgtf.methods.auglearn.method import AugLearn
@@ -24,7 +25,9 @@ from dgtf.recipe.loading import locate
 from dgtf.runs import Run
 
 FGSM_SIZES = (0.5, 1, 2, 4, 8, 16)
-_TESTED, _PER_DOMAIN, _ATTACKED, _SHOWN = 2000, 120, 200, 10
+_PER_DOMAIN, _ATTACKED, _SHOWN = 120, 200, 10
+
+Sample = tuple[np.ndarray, np.ndarray, np.ndarray]  # Images, labels and domains.
 
 
 class Figures:
@@ -40,6 +43,7 @@ class Figures:
         self._run = Run.finished(run)
         self._root = None if data is None else open_data(locate(data)).root
         self._classes = self._run.result["classes"]
+        self._roles = ["validation"] if self._run.result["target_accuracy"] is None else ["validation", "target"]
 
     def curves(self) -> Image.Image:
         """Each logged value against the step."""
@@ -58,22 +62,25 @@ class Figures:
     def confusion(self) -> Image.Image:
         """What each class is taken for on the target, or on validation if there is none, in percent."""
         counts = np.zeros((len(self._classes), len(self._classes)))
-        np.add.at(counts, (self._tested.labels, self._probabilities.argmax(axis=1)), 1)
+        np.add.at(counts, (self._tested.labels, self._tested.probabilities.argmax(axis=1)), 1)
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         return charts.heatmap(shares, self._classes, self._classes, "predicted", "true")
 
     def mistakes(self) -> Image.Image | None:
         """The most confident mistakes, by true and predicted class."""
-        labels, guesses, confidence = self._tested.labels, self._probabilities.argmax(1), self._probabilities.max(1)
+        tested = self._tested
+        labels, guesses, confidence = tested.labels, tested.probabilities.argmax(1), tested.probabilities.max(1)
         wrong = np.flatnonzero(guesses != labels)
         kinds: dict[str, list[int]] = {}
         for row in wrong[np.argsort(-confidence[wrong])][:40]:
             kinds.setdefault(f"{self._classes[labels[row]][:13]} as {self._classes[guesses[row]][:13]}", []).append(row)
-        rows = {kind: self._tested.images.read(np.array(rows[:_SHOWN])) for kind, rows in list(kinds.items())[:6]}
+        rows = {kind: self._load(tested.rows[rows[:_SHOWN]])[0] for kind, rows in list(kinds.items())[:6]}
         return contact_sheet(rows) if rows else None
 
     def embeddings(self) -> Image.Image | None:
         """t-SNE of VDN's content (zc) and style (zd), or else of the last features, by class and by domain."""
+        from sklearn.manifold import TSNE  # It is slow to import, and most reports do without.
+
         images, labels, domains = self._sample
         vdn, classifier = self._vdn, self._classifier
         stage = vdn.split if vdn else next(reversed(classifier.feature_shapes), None)
@@ -94,14 +101,14 @@ class Figures:
         """Two images of each domain, target included, each drawn in the style of the first in every row."""
         if not self._vdn:
             return None
-        images, _, domains = self._sample
+        images, _, domains = self._some_of_each_domain(3)
         return contact_sheet(vdn_figures.style_swaps(self._vdn, images, domains, _SHOWN))
 
     def interpolations(self) -> Image.Image | None:
         """One image as its style code moves from its own to that of the image on the right."""
         if not self._vdn:
             return None
-        images, _, domains = self._sample
+        images, _, domains = self._some_of_each_domain(3)
         return contact_sheet(vdn_figures.interpolations(self._vdn, images, domains))
 
     def failed_swaps(self) -> Image.Image | None:
@@ -119,7 +126,7 @@ class Figures:
         """What AugLearn's augmenter makes of some images."""
         if not isinstance(self._method, AugLearn):
             return None
-        images = np.random.default_rng(0).permutation(self._sample[0])[:_SHOWN]
+        images = np.random.default_rng(0).permutation(self._some_of_each_domain(_SHOWN)[0])[:_SHOWN]
         return contact_sheet(self._method.illustrate(images.astype(np.float32))["augmented"])
 
     def fgsm(self) -> Image.Image:
@@ -128,8 +135,8 @@ class Figures:
 
     @cached_property
     def _fgsm_success(self) -> np.ndarray:
-        rows = np.arange(min(len(self._tested), _ATTACKED))
-        return fgsm_success(self._classifier, self._tested.images.read(rows), self._tested.labels[rows], FGSM_SIZES)
+        images, labels, _ = self._load(self._shuffled(self._roles[-1])[:_ATTACKED])
+        return fgsm_success(self._classifier, images, labels, FGSM_SIZES)
 
     @cached_property
     def _classifier(self) -> Classifier:
@@ -145,34 +152,35 @@ class Figures:
         return method if isinstance(method, VDN) and method.settings.posterior else None
 
     @cached_property
-    def _tested(self) -> Examples:
-        return self._load("target" if self._run.result["target_accuracy"] is not None else "validation")
+    def _tested(self) -> Evidence:
+        evidence = getattr(run_evidence(self._run, self._root), self._roles[-1])
+        return evidence[evidence.labels >= 0]
 
     @cached_property
-    def _probabilities(self) -> np.ndarray:
-        run = on_pixels(self._classifier.probabilities, self._classifier.image_size)
-        return np.concatenate([run(images) for images in self._tested.in_order()])
+    def _sample(self) -> Sample:
+        return self._some_of_each_domain(_PER_DOMAIN)
 
-    @cached_property
-    def _sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Images, labels and domains: some from each domain."""
-        parts = []
-        has_target = self._run.result["target_accuracy"] is not None
-        for examples in [self._load("validation"), *([self._tested] if has_target else [])]:
-            for name in examples.index.domain_names:
-                rows = np.flatnonzero(examples.index.domains == name)[:_PER_DOMAIN]
-                parts.append((examples.images.read(rows), examples.labels[rows], examples.index.domains[rows]))
+    def _some_of_each_domain(self, count: int) -> Sample:
+        parts = [
+            self._load(rows[rows.domains == name][:count])
+            for rows in map(self._shuffled, self._roles)
+            for name in rows.domain_names
+        ]
         images, labels, domains = map(np.concatenate, zip(*parts, strict=True))
         return images, labels, domains
 
-    def _load(self, role: str) -> Examples:
+    def _shuffled(self, role: str) -> Index:
         rows = self._run.rows(role, self._root)
-        known = np.flatnonzero(label_numbers(rows.labels, self._classes) >= 0)
-        chosen = rows[np.random.default_rng(0).permutation(known)[:_TESTED]]
-        examples = Examples.load(chosen, self._classes, self._classifier.image_size, self._classifier.resize)
+        return rows[
+            np.random.default_rng(0).permutation(np.flatnonzero(label_numbers(rows.labels, self._classes) >= 0))
+        ]
+
+    def _load(self, rows: Index) -> Sample:
+        data = self._run.recipe["data"]
+        examples = Examples.load(rows, self._classes, tuple(data["image_size"]), data["resize"])
         if not len(examples):
-            raise InputError(f"The run's images are no longer in {rows.root}. Say where they are with --data PATH.")
-        return examples
+            raise images_gone(rows)
+        return examples.images.read(np.arange(len(examples))), examples.labels, examples.index.domains
 
     def _apply(self, function: Any, images: np.ndarray) -> np.ndarray:
         run = on_pixels(function, self._classifier.image_size)
@@ -182,3 +190,7 @@ class Figures:
 def fgsm_chart(runs: dict[str, Figures]) -> Image.Image:
     series = {name: (FGSM_SIZES, 100 * figures._fgsm_success) for name, figures in runs.items()}
     return charts.lines({"correct answers flipped (%)": series}, "step size, in grey levels of 255")
+
+
+def images_gone(rows: Index) -> InputError:
+    return InputError(f"The run's images are no longer in {rows.root}. Say where they are with --data PATH.")

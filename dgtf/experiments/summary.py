@@ -10,6 +10,9 @@ from scipy.special import stdtrit
 
 from dgtf import files
 from dgtf.errors import abridge
+from dgtf.evaluation.intervals import Interval
+from dgtf.experiments import marks
+from dgtf.experiments.marks import Marks
 from dgtf.experiments.sweep import Cell, Sweep
 from dgtf.findings import TARGET_AT_CHANCE, UNTRAINED, findings_in
 from dgtf.text import latex_table, markdown, markdown_table
@@ -55,6 +58,30 @@ class Estimate:
         return f"{self.mean:+.1f}" + (" [{:+.1f}, {:+.1f}]".format(*self.interval) if self.interval else "")
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """A recipe's gain on the baseline. It has two kinds of luck in it, and is clear only if it is beyond both."""
+
+    over_seeds: Estimate
+    over_images: Interval | None  # None unless the runs have their answers for the same images.
+
+    @property
+    def sign(self) -> int:
+        """1 for a clear gain, -1 for a clear loss, and 0 for a difference that the data cannot support."""
+        if self.over_seeds.interval is None:
+            return 0
+        bounds = [*self.over_seeds.interval]
+        bounds += [self.over_images.low, self.over_images.high] if self.over_images else []
+        return int(min(bounds) > 0) - int(max(bounds) < 0)
+
+    @property
+    def doubt(self) -> str | None:
+        """What there is too little of, if the difference is not clear: "seeds" or "images"."""
+        if self.sign:
+            return None
+        return "images" if self.over_images and self.over_images.low <= 0 <= self.over_images.high else "seeds"
+
+
 class Summary:
     def __init__(self, sweep: Sweep, results: dict[Cell, dict[str, Any]] | None = None) -> None:
         """`results` stands in for those of the sweep's run folders."""
@@ -66,6 +93,8 @@ class Summary:
         self.targets = sorted({cell.target for cell in sweep.cells})
         by_baseline_first = sorted(self.results, key=lambda cell: cell.recipe != self.baseline)
         self.metric = self.results[by_baseline_first[0]]["metric"] if self.results else "accuracy"
+        self._comparisons: dict[str, Comparison] = {}
+        self._marks: dict[Cell, Marks | None] = {}
 
     def scores(self, recipe: str, target: str) -> dict[int, float]:
         """By seed, in points."""
@@ -81,6 +110,11 @@ class Summary:
     def difference(self, recipe: str, other: str) -> Estimate:
         own, others = self.averages(recipe), self.averages(other)
         return Estimate([own[seed] - others[seed] for seed in own if seed in others])
+
+    def comparison(self, recipe: str) -> Comparison:
+        if recipe not in self._comparisons:
+            self._comparisons[recipe] = Comparison(self.difference(recipe, self.baseline), self._paired_gain(recipe))
+        return self._comparisons[recipe]
 
     def table(self) -> list[list[str]]:
         """The header, then a row for each recipe."""
@@ -141,19 +175,25 @@ class Summary:
         ]
         if not rivals:
             return f"{self.baseline} averages {means[self.baseline]:.1f}% on unseen domains.", self.baseline
-        gains = {recipe: self.difference(recipe, self.baseline) for recipe in rivals}
-        clear = [recipe for recipe, gain in gains.items() if gain.interval and gain.interval[0] > 0]
-        best = max(clear or rivals, key=lambda recipe: gains[recipe].mean)
-        gain = gains[best]
+        gains = {recipe: self.comparison(recipe) for recipe in rivals}
+        clear = [recipe for recipe, gain in gains.items() if gain.sign > 0]
+        best = max(clear or rivals, key=lambda recipe: gains[recipe].over_seeds.mean)
+        gain, images = gains[best].over_seeds, gains[best].over_images
         amount = (
             f"{abs(gain.mean):.1f} points {'above' if gain.mean >= 0 else 'below'} {self.baseline} on unseen domains"
         )
         if not gain.interval:
             return f"No clear difference: {best} is {amount}, but one seed cannot tell that from chance.", self.baseline
+        if images and gains[best].doubt == "images":
+            count = f"{images.groups:,} groups of images" if images.groups else f"{images.images:,} images"
+            return (
+                f"No clear difference: {best} is {amount}, but {count} cannot tell that from chance "
+                f"(95% interval {100 * images.low:+.1f} to {100 * images.high:+.1f}). Keep {self.baseline}."
+            ), self.baseline
         amount += " (95% interval {:+.1f} to {:+.1f})".format(*gain.interval)
         if clear:
             return f"Use {best}: it is {amount}.", best
-        if all(each.interval and each.interval[1] < 0 for each in gains.values()):
+        if all(each.sign < 0 for each in gains.values()):
             return f"Use {self.baseline}: its nearest rival, {best}, is {amount}.", self.baseline
         return f"No clear difference: {best} is {amount}. Keep {self.baseline}, or run more seeds.", self.baseline
 
@@ -183,6 +223,26 @@ class Summary:
                 write(row)
         files.write_text(folder / "table.md", f"{markdown_table(table)}\n{markdown(' '.join(self.notes()))}\n")
         files.write_text(folder / "table.tex", latex_table(table))
+
+    def _paired_gain(self, recipe: str) -> Interval | None:
+        """Each image's marks are first averaged over the seeds that both recipes have finished."""
+        seeds = self.averages(recipe).keys() & self.averages(self.baseline).keys()
+        pairs = []
+        for target in self.targets:
+            own, other = (self._stored_marks(name, target, seeds) for name in (recipe, self.baseline))
+            if not (own and other and marks.are_of_same_images(own + other)):
+                return None
+            pairs.append((marks.mean_of(own), marks.mean_of(other)))
+        return marks.gain(pairs, self.metric)
+
+    def _stored_marks(self, recipe: str, target: str, seeds: set[int]) -> list[Marks]:
+        """Empty unless every one of these runs has them."""
+        cells = [cell for cell in self.results if (cell.recipe, cell.target) == (recipe, target) and cell.seed in seeds]
+        for cell in cells:
+            if cell not in self._marks:
+                self._marks[cell] = Marks.stored(self.sweep.run_of(cell), "target")
+        found = [each for cell in cells if (each := self._marks[cell])]
+        return found if len(found) == len(cells) else []
 
     def _by_seed(self, recipe: str, target: str) -> dict[int, dict[str, Any]]:
         cells = (cell for cell in self.results if (cell.recipe, cell.target) == (recipe, target))

@@ -1,0 +1,1 @@
+"""What the reports show: a module works out each part, and a template beside it lays that out."""
