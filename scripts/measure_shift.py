@@ -127,7 +127,10 @@ def abstention(runs: dict[Run, RunEvidence]) -> list[list[str]]:
             row += [mean_accuracy(target.correct, scores), accuracy, answered.mean()]
         rows[run.result["target"]] = 100 * np.array(row)
     rows["Mean"] = np.mean(list(rows.values()), axis=0)
-    cells = {name: [f"{a:.1f}; {b:.1f} at {c:.0f}" for a, b, c in row[1:].reshape(-1, 3)] for name, row in rows.items()}
+    cells = {
+        name: [f"{a:.1f}; {b:.1f} at {c:.0f}".replace("nan", "-") for a, b, c in row[1:].reshape(-1, 3)]
+        for name, row in rows.items()
+    }
     return [
         ["Target", "Accuracy", *ways(target)],
         *([name, f"{row[0]:.1f}", *cells[name]] for name, row in rows.items()),

@@ -24,37 +24,31 @@ Tensors = dict[str, tf.Tensor]
 
 def write_savedmodel(classifier: Classifier, folder: Path, reference: Reference) -> None:
     size, names, observe = classifier.image_size, classifier.class_names, Observation(classifier)
-    # Each is traced once, for all the signatures that call it.
-    shared = tf.function(input_signature=[tf.TensorSpec([None, *size, 3], tf.uint8)], autograph=False)
 
-    def labelled(probabilities: tf.Tensor) -> Tensors:
-        return {"label": tf.gather(names, tf.argmax(probabilities, axis=1)), "probabilities": probabilities}
-
-    @shared
-    def answer(images: tf.Tensor) -> Tensors:
-        return labelled(never_alone(classifier.probabilities, tf.cast(images, tf.float32)))
-
-    @shared
+    # This and the two readers are traced once, for all the signatures that call them.
+    @tf.function(input_signature=[tf.TensorSpec([None, *size, 3], tf.uint8)], autograph=False)
     def features(images: tf.Tensor) -> Tensors:
         return vars(observe.apart(never_alone(observe, tf.cast(images, tf.float32))))
 
-    def assess(images: tf.Tensor) -> Tensors:
-        outputs = Outputs(**features(images))
-        probabilities = tf.nn.softmax(outputs.logits / classifier.temperature)
-        familiarity = reference.familiarity(outputs, tf.experimental.numpy)
-        abstain = reference.abstains(probabilities, familiarity, tf.experimental.numpy)
-        return {**labelled(probabilities), "familiarity": familiarity, "abstain": abstain}
+    def labelled(found: Tensors) -> Tensors:
+        probabilities = tf.nn.softmax(found["logits"] / classifier.temperature)
+        return {"label": tf.gather(names, tf.argmax(probabilities, axis=1)), "probabilities": probabilities}
+
+    def assessed(found: Tensors) -> Tensors:
+        answer, familiarity = labelled(found), reference.familiarity(Outputs(**found), tf.experimental.numpy)
+        abstain = reference.abstains(answer["probabilities"], familiarity, tf.experimental.numpy)
+        return {**answer, "familiarity": familiarity, "abstain": abstain}
 
     def fitted(image: tf.Tensor) -> tf.Tensor:
         return resize_image(image, size, classifier.resize)
 
     @tf.function(input_signature=_BYTES, autograph=False)
-    def from_bytes(image_bytes: tf.Tensor) -> tf.Tensor:
-        return tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, fn_output_signature=tf.uint8)
+    def from_bytes(image_bytes: tf.Tensor) -> Tensors:
+        return features(tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, fn_output_signature=tf.uint8))
 
     @tf.function(input_signature=_PIXELS, autograph=False)
-    def from_pixels(images: tf.Tensor) -> tf.Tensor:
-        return tf.map_fn(fitted, images)
+    def from_pixels(images: tf.Tensor) -> Tensors:
+        return features(tf.map_fn(fitted, images))
 
     def class_names(rows: tf.Tensor) -> dict[str, tf.Tensor]:
         # TF Serving wants an input, and a batch dimension on every output.
@@ -62,11 +56,11 @@ def write_savedmodel(classifier: Classifier, folder: Path, reference: Reference)
 
     # `tf.saved_model.save` would give a model that loads in Python but not in TF Serving's session.
     archive = keras.export.ExportArchive()  # It finds the weights itself. `track` would store them twice.
-    archive.add_endpoint("serving_default", lambda image_bytes: answer(from_bytes(image_bytes)), _BYTES)
-    archive.add_endpoint("pixels", lambda images: answer(from_pixels(images)), _PIXELS)
-    archive.add_endpoint(ASSESS, lambda image_bytes: assess(from_bytes(image_bytes)), _BYTES)
-    archive.add_endpoint(f"{ASSESS}_pixels", lambda images: assess(from_pixels(images)), _PIXELS)
-    archive.add_endpoint("features", lambda image_bytes: features(from_bytes(image_bytes)), _BYTES)
+    archive.add_endpoint("serving_default", lambda image_bytes: labelled(from_bytes(image_bytes)), _BYTES)
+    archive.add_endpoint("pixels", lambda images: labelled(from_pixels(images)), _PIXELS)
+    archive.add_endpoint(ASSESS, lambda image_bytes: assessed(from_bytes(image_bytes)), _BYTES)
+    archive.add_endpoint(f"{ASSESS}_pixels", lambda images: assessed(from_pixels(images)), _PIXELS)
+    archive.add_endpoint("features", lambda image_bytes: from_bytes(image_bytes), _BYTES)
     archive.add_endpoint("class_names", class_names, [tf.TensorSpec([None], tf.int32, "rows")])
     archive.write_out(str(folder), verbose=False)
     _write_warmup(folder / "assets.extra" / "tf_serving_warmup_requests", size)

@@ -39,7 +39,7 @@ class Shift:
         differences: Sentences on the plain ways in which the images differ: size, colour, sharpness and classes.
         images: How many were compared.
         distance: From their mean to the nearest blend of the sources and classes.
-        limit: The largest distance that is put down to chance, with this many images.
+        limit: The largest distance that is put down to chance, or is too small to count, with this many images.
         source_distances: From their mean to each source's, nearest first.
         between_sources: The least and greatest distance between two sources, or None if there is only one.
         unfamiliar_share: The share with a familiarity below 0.05. For the sources' own images it is 0.05.
@@ -126,7 +126,7 @@ def _summary(
     if distance <= limit:
         return (
             f"No shift was found: these {count} images are {distance:.1f} from a blend of the sources, "
-            f"and up to {limit:.1f} is put down to chance."
+            f"within the limit of {limit:.1f}."
         )
     nearest, gap = next(iter(sources.items()))
     scale = ""
@@ -134,8 +134,8 @@ def _summary(
         span = " to ".join(dict.fromkeys(f"{each:.1f}" for each in between))
         scale = f" The sources are {span} from each other."
     return (
-        f"These {count} images are shifted: they are {distance:.1f} from any blend of the sources, where chance gives "
-        f"up to {limit:.1f}. The nearest source is {nearest}, at {gap:.1f}.{scale}"
+        f"These {count} images are shifted: they are {distance:.1f} from any blend of the sources, past the "
+        f"limit of {limit:.1f}. The nearest source is {nearest}, at {gap:.1f}.{scale}"
     )
 
 
