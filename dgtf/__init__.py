@@ -42,6 +42,7 @@ class _AwaitKeras:
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Off by default on some AMD processors, at half the speed.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or else a process takes nearly all of every GPU.
 if "keras" in sys.modules:
     _register(sys.modules["keras"])
 else:

@@ -6,6 +6,7 @@ from .augment.appearance import RandomConvolution as RandomConvolution
 from .augment.geometry import RandomCrop as RandomCrop
 from .augment.geometry import RandomFlip as RandomFlip
 from .commands import check_data as check_data
+from .commands import doctor as doctor
 from .commands import register_tfds as register_tfds
 from .commands import sweep as sweep
 from .commands import train as train

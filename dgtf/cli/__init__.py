@@ -21,6 +21,7 @@ def dgtf() -> None:
 for _command in (
     training.train,
     training.recipes,
+    training.doctor,
     data.data,
     deploy.export,
     deploy.predict,

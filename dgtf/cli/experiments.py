@@ -74,11 +74,12 @@ def tune(recipe: str, trials: int, overrides: dict[str, Any], out: Path, **flags
 @click.command()
 @click.argument("path", metavar="RUN_OR_SWEEP", type=Path)
 @click.option("--out", metavar="FILE.html", type=Path, help="By default, report.html in that folder.")
+@click.option("--full", is_flag=True, help="Also check every training label, and draw t-SNE and FGSM. It is slow.")
 @options.moved_data
 @options.imports
-def report(path: Path, out: Path | None, data: str | None) -> None:
+def report(path: Path, out: Path | None, full: bool, data: str | None) -> None:
     """Write one self-contained page on a run or a sweep."""
     start_tensorflow()
     from dgtf.experiments.reporting import report
 
-    terminal.say(f"The report is {report(path, out=out, data=data)}.")
+    terminal.say(f"The report is {report(path, out=out, data=data, full=full)}.")
