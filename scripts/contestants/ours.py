@@ -2,6 +2,8 @@
 
 import logging
 import time
+from pathlib import Path
+from typing import Any
 
 from dgtf.quiet import start_tensorflow
 
@@ -10,7 +12,10 @@ start_tensorflow()
 import tensorflow as tf
 
 from dgtf.data.opening import open_data
+from dgtf.deploy.models import open_model
+from dgtf.deploy.prediction import predict_files
 from dgtf.networks import hardware
+from dgtf.networks.precision import float32_copy
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 from dgtf.training.monitor import Monitor
@@ -19,16 +24,26 @@ from dgtf.training.trainer import Trainer
 
 
 class Contestant:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, values: dict[str, Any]) -> None:
         logging.getLogger("dgtf").setLevel(logging.ERROR)
-        recipe = load_recipe(recipe, {"train.steps": 10**6, "train.validations": 1})  # No validation falls due.
+        # No validation falls due.
+        recipe = load_recipe(Recipe.parse(values), {"train.steps": 10**6, "train.validations": 1})
         self.trainer = Trainer(make_plan(recipe, open_data(recipe.data.path, recipe.data.dataset)))
         method = self.trainer.method
-        self.precision = method.compute_dtype
         self.step = tf.function(method.train_step, jit_compile=method.jit_compile, autograph=False)
+        self.model: Any = None
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> dict[str, str]:
         self._fit(0)
+        return {"precision": self.trainer.method.compute_dtype}
+
+    def train(self, steps: int) -> None:
+        for batch in self.trainer.batches(range(steps)):
+            self._step_seconds(batch)
+
+    def predict(self, paths: list[str]) -> None:
+        self.model = self.model or open_model(float32_copy(self.trainer.method.classifier))  # As a run saves it.
+        list(predict_files(self.model, [(None, Path(path)) for path in paths]))
 
     def turn(self, steps: int) -> dict[str, float]:
         journal, size = self.trainer.journal, self.trainer.recipe.train.batch_size
@@ -46,10 +61,8 @@ class Contestant:
             "end_to_end": size * journal.timed_steps / journal.timed_seconds,
             "step_alone": size * steps / stepping,
             "waiting": waiting / stepping,
+            "gpu_peak_bytes": tf.config.experimental.get_memory_info("GPU:0")["peak"] if hardware.has_gpu() else 0,
         }
-
-    def gpu_peak(self) -> int:
-        return tf.config.experimental.get_memory_info("GPU:0")["peak"] if hardware.has_gpu() else 0
 
     def _fit(self, steps: int) -> None:
         """One execution, which the monitor does not time, and then at least `steps` steps."""

@@ -2,12 +2,19 @@
 
 Stock is how Dassl and DomainBed train: float32, a DataLoader that decodes files, eager steps.
 Tuned has the images in memory, channels last, a fused optimizer, and the precision that dgtf chose.
+It predicts with its batch norms folded, while threads decode the files.
+
+It imports nothing of dgtf: on a GPU, PyTorch's CUDA libraries cannot share an environment with TensorFlow's.
 """
 
+import copy
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import islice, pairwise
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,13 +23,10 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
-from dgtf.data.opening import open_data
-from dgtf.data.protocol import label_numbers, select_sources
-from dgtf.recipe.schema import DataSettings, Recipe
-
 Batch = tuple[torch.Tensor, torch.Tensor]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _IN_MEMORY = 2000
+_PREDICTED_AT_ONCE = 64 if DEVICE == "cuda" else 8
 
 
 def convnet(classes: int, width: int, size: tuple[int, int]) -> nn.Module:
@@ -56,11 +60,15 @@ def resnet18(classes: int) -> nn.Module:
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes))
 
 
+def decode(path: str, size: list[int]) -> torch.Tensor:
+    image = Image.open(path).convert("RGB")
+    return torch.from_numpy(np.array(image.resize((size[1], size[0]), Image.Resampling.BILINEAR)))
+
+
 class Files(Dataset):
-    def __init__(self, data: DataSettings) -> None:
-        sources = select_sources(open_data(data.path, data.dataset), data)
-        self.data, self.paths, self.classes = data, sources.train.files, len(sources.classes)
-        self.labels = label_numbers(sources.train.labels, sources.classes).astype(np.int64)
+    def __init__(self, data: SimpleNamespace) -> None:
+        self.data, self.paths, self.classes = data, data.paths, max(data.labels) + 1
+        self.labels = np.array(data.labels, np.int64)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -69,8 +77,7 @@ class Files(Dataset):
         return self.vary(self.decode(row)).permute(2, 0, 1).contiguous() / 127.5 - 1, self.labels[row]
 
     def decode(self, row: int) -> torch.Tensor:
-        image = Image.open(self.paths[row]).convert("RGB")
-        return torch.from_numpy(np.array(image.resize(self.data.size_before_crop[::-1], Image.Resampling.BILINEAR)))
+        return decode(self.paths[row], self.data.size_before_crop)
 
     def vary(self, image: torch.Tensor) -> torch.Tensor:
         height, width = self.data.image_size
@@ -81,15 +88,16 @@ class Files(Dataset):
 
 
 class Contestant:
-    def __init__(self, recipe: Recipe, *, tuned: bool, precision: str) -> None:
-        self.files, self.train, self.tuned, self.precision = Files(recipe.data), recipe.train, tuned, precision
-        if recipe.model.backbone == "convnet":
-            model = convnet(self.files.classes, dict(recipe.model)["width"], recipe.data.image_size)
+    def __init__(self, recipe: dict[str, Any], *, tuned: bool, precision: str) -> None:
+        data, network, self.train = (SimpleNamespace(**recipe[table]) for table in ("data", "model", "train"))
+        self.files, self.tuned, self.precision = Files(data), tuned, precision
+        if network.backbone == "convnet":
+            model = convnet(self.files.classes, network.width, data.image_size)
         else:
-            model = {"resnet18": resnet18}[recipe.model.backbone](self.files.classes)
+            model = {"resnet18": resnet18}[network.backbone](self.files.classes)
         self.model = model.to(DEVICE, memory_format=torch.channels_last if tuned else torch.contiguous_format)
         torch.backends.cudnn.benchmark = True
-        settings = recipe.train.optimizer
+        settings = SimpleNamespace(**self.train.optimizer)
         optimizers: dict[str, tuple[type, dict[str, Any]]] = {
             "sgd": (torch.optim.SGD, {"momentum": settings.momentum, "fused": tuned}),
             "adam": (torch.optim.Adam, {"fused": tuned}),
@@ -99,8 +107,24 @@ class Contestant:
         self.optimizer = make(model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, **options)
         self.decoded = [self.files.decode(row).to(DEVICE) for row in range(min(_IN_MEMORY, len(self.files))) if tuned]
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> dict[str, str]:
         self._step(next(self._batches()))
+        return {"precision": self.precision}
+
+    def predict(self, paths: list[str]) -> None:
+        model = self._folded
+        with torch.inference_mode(), ThreadPoolExecutor(4) as pool:
+            decoded = pool.map(lambda path: decode(path, self.files.data.image_size), paths)
+            while images := list(islice(decoded, _PREDICTED_AT_ONCE)):
+                model(torch.stack(images).to(DEVICE).permute(0, 3, 1, 2) / 127.5 - 1).softmax(1).tolist()
+
+    @cached_property
+    def _folded(self) -> nn.Module:
+        model = copy.deepcopy(self.model).eval()
+        for part in list(model.modules()):
+            if isinstance(part, nn.Sequential) and isinstance(part[-1], nn.BatchNorm2d):
+                part[0], part[1] = nn.utils.fuse_conv_bn_eval(*part), nn.Identity()
+        return model.to(memory_format=torch.channels_last)
 
     def turn(self, steps: int) -> dict[str, float]:
         batches = self._batches()
@@ -113,10 +137,12 @@ class Contestant:
         batch = batch[0].to(DEVICE), batch[1].to(DEVICE)
         alone = sum(self._step(batch) for _ in range(steps))
         images = steps * self.train.batch_size
-        return {"end_to_end": images / whole, "step_alone": images / alone, "waiting": whole / stepping - 1}
-
-    def gpu_peak(self) -> int:
-        return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0
+        return {
+            "end_to_end": images / whole,
+            "step_alone": images / alone,
+            "waiting": whole / stepping - 1,
+            "gpu_peak_bytes": torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0,
+        }
 
     def _batches(self) -> Iterator[Batch]:
         size = self.train.batch_size
@@ -136,8 +162,8 @@ class Contestant:
             loss = nn.functional.cross_entropy(self.model(images), labels)
         self.optimizer.zero_grad()
         loss.backward()
-        if self.train.optimizer.clip_norm:
-            nn.utils.clip_grad_norm_(self.model.parameters(), self.train.optimizer.clip_norm)
+        if self.train.optimizer["clip_norm"]:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.train.optimizer["clip_norm"])
         self.optimizer.step()
         loss.item()
         return time.perf_counter() - start
