@@ -61,6 +61,15 @@ def difference(gains: np.ndarray, groups: np.ndarray | None = None, strata: Sequ
     return Interval(mean.value, low, high, len(gains), mean.groups)
 
 
+def mean_of(scores: Sequence[Interval]) -> Interval:
+    """Of scores on different images, which count equally (Zou et al., 2009)."""
+    values, lows, highs = np.transpose([(score.value, score.low, score.high) for score in scores])
+    below, above = (float(np.linalg.norm(end - values)) / len(scores) for end in (lows, highs))
+    images, units = sum(score.images for score in scores), sum(score.groups or score.images for score in scores)
+    value = float(values.mean())
+    return Interval(value, value - below, value + above, images, units if units < images else None)
+
+
 def units_of(groups: np.ndarray) -> np.ndarray:
     """A number for each group, and one for each image that has none."""
     named, alone = np.unique(groups, return_inverse=True)[1], len(groups) + np.arange(len(groups))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dgtf.evaluation.intervals import accuracy, difference
+from dgtf.evaluation.intervals import accuracy, difference, mean_of
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 7), (7, 7), (1, 1), (13, 40), (981, 1000)])
@@ -49,6 +49,13 @@ def test_balanced_accuracy_is_covered_though_a_class_is_rare():
 def test_sites_count_equally_and_so_do_the_classes_within_each():
     sites, labels = np.array(list("aaaabb")), np.array([0, 0, 0, 1, 0, 0])
     assert accuracy(np.array([1, 1, 0, 0, 1, 1]), None, [sites, labels]).value == pytest.approx((1 / 3 + 1) / 2)
+
+
+def test_the_mean_of_like_sites_is_as_sure_as_their_images_together():
+    correct = np.arange(2000) % 4 > 0
+    assert vars(mean_of([accuracy(part) for part in np.split(correct, 4)])) == pytest.approx(
+        vars(accuracy(correct)), abs=2e-3
+    )
 
 
 def test_a_paired_difference_has_the_interval_of_bonett_and_price():

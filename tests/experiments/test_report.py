@@ -178,6 +178,12 @@ def test_a_sweeps_page_calls_an_unsupported_difference_that(finished_run, tmp_pa
     assert "The rest is about plain at its worst site, red, with seed 0." in text
 
 
+def test_a_sweep_with_no_finished_run_still_has_a_page(tmp_path):
+    cells = [{"recipe": "plain", "target": "red", "seed": 0, "folder": "plain/0"}]
+    (tmp_path / "sweep.json").write_text(json.dumps({"format": 1, "baseline": "plain", "cells": cells}))
+    assert "No answer yet" in text_of(dgtf.report(tmp_path))
+
+
 def test_the_recalls_alone_give_the_same_intervals(finished_run, tmp_path):
     run = Run(with_answers(finished_run, tmp_path / "run", [1, 5, 6, 20]))
     for metric in ("accuracy", "balanced_accuracy"):

@@ -150,7 +150,7 @@ class Failures:
             Picture.of_chart(chart),
             selection("Every image", np.ones(len(tested), bool)),
             selection(f"Confidence of {SURE} or more", tested.probabilities.max(axis=1) >= SURE),
-            selection("What predict --abstain answers", evidence.answered(tested)),
+            selection("With predict --abstain", evidence.answered(tested)),
         )
 
     def shifts(self) -> list[Strangeness]:

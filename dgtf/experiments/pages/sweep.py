@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dgtf.evaluation import intervals
 from dgtf.evaluation.intervals import Interval
 from dgtf.experiments import charts
 from dgtf.experiments.pages.failures import Failures
@@ -47,6 +48,7 @@ def sweep_page(summary: Summary, data: Data, sections: Sections, *, full: bool) 
         "baseline": summary.baseline,
         "chosen": chosen,
         "own_sites": own,
+        "mean": intervals.mean_of([score for _, score in own]) if own else None,
         "sites": sites,
         "comparisons": [
             (recipe, summary.comparison(recipe), summary.fault(recipe))
@@ -77,7 +79,7 @@ def _entries(summary: Summary, subjects: dict[Cell, Subject], recipes: list[str]
             each.marks("target") for cell, each in subjects.items() if (cell.recipe, cell.target) == (recipe, target)
         ]
         if runs:
-            # The seeds' mean varies less from image to image than any one seed, so this errs on the wide side.
+            # The seeds' mean varies less from image to image than one seed does, so its interval errs wide.
             each = [marks.score(summary.metric, by_domain=True) for marks in runs]
             value, low, high = np.mean([(score.value, score.low, score.high) for score in each], axis=0).tolist()
             entries.append(Entry(recipe, replace(each[0], value=value, low=low, high=high), [s.value for s in each]))
@@ -92,8 +94,10 @@ def _worst_target(subject: Subject) -> str:
 
 
 def _side_by_side(subjects: dict[str, Subject], sections: Sections, *, full: bool) -> list[Drawing]:
-    def validation() -> Drawing:
+    def validation() -> Drawing | None:
         series = {recipe: _validation_curve(subject.run) for recipe, subject in subjects.items()}
+        if all(len(steps) < 2 for steps, _ in series.values()):
+            return None
         chart = charts.lines({"validation (%)": series}, "step", (4.4, 3.1))
         return Drawing("Validation", "On the sources, as training went on.", Picture.of_chart(chart))
 
