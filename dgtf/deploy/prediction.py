@@ -20,7 +20,6 @@ from dgtf.data.walking import images_under
 from dgtf.deploy.models import Model, no_reference, open_model
 from dgtf.errors import InputError, abridge
 from dgtf.evaluation.audit import audit
-from dgtf.evaluation.evidence import ImagesGone
 from dgtf.evaluation.scores import score, score_by_domain
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
@@ -149,10 +148,10 @@ def open_to_predict(
     opened = open_model(model, timeout)
     try:
         assesses = opened.start_assessing(data)
-    except ImagesGone:
+    except InputError as error:
         if abstain or data:
             raise
-        log.info("%s is from an earlier dgtf and its images have moved, so familiarity needs --data PATH.", model)
+        log.warning("The predictions have no familiarity. %s", error)
         return opened, False
     if abstain and not assesses:
         raise no_reference(model)

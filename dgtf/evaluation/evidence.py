@@ -169,17 +169,13 @@ def _stored(run: Run, holder: Run, root: Path | None) -> RunEvidence:
     return RunEvidence(classes, read_arrays(holder.reference_file, Reference), *roles)
 
 
-class ImagesGone(InputError):
-    """An older run's evidence cannot be worked out."""
-
-
 def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
     """A folder in the cache, since a finished run is never written to."""
 
     def fill(folder: Path) -> None:
         rows = run.rows("validation", root)
         if not any(map(Path.exists, rows.files)):
-            raise ImagesGone(
+            raise InputError(
                 f"{run.path} does not store what its sources look like, and its images are no longer in {rows.root}. "
                 "Say where they are with --data PATH."
             )
@@ -187,7 +183,7 @@ def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
         classifier = run.load_classifier()
         observe, validation = Observer(classifier), _load(classifier, rows if is_whole else rows[_fitted_rows(rows)])
         if not len(validation):
-            raise ImagesGone(f"No validation image in {rows.root} can be read. Restore them, or pass --data PATH.")
+            raise InputError(f"No validation image in {rows.root} can be read. Restore them, or pass --data PATH.")
         also = stand_ins(classifier, observe, run.rows("train", root), rows)
         evidence = _fitted(classifier, validation, observe(validation, "Validating"), also)
         if is_whole:
@@ -196,7 +192,11 @@ def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
         evidence.save(Run(folder))
 
     stamps = [files.stamp(path.resolve()) for path in (run.classifier_file, run.split_file)]
-    return Run(files.cached_folder("evidence", (FORMAT, stamps, is_whole), fill))
+    roles = ("validation", "target") if is_whole else ("validation",)
+    missing = [str(path) for role in roles for path in run.rows(role, root).files if not path.exists()]
+    # So an answer from part of the images is not kept once the rest are back.
+    identity = (FORMAT, stamps, is_whole, *missing)
+    return Run(files.cached_folder("evidence", identity, fill))
 
 
 def _fitted(classifier: Classifier, validation: Examples, outputs: Outputs, also: Sequence[Familiar]) -> RunEvidence:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 ABSTAINED_SHARE = 0.05
 _FAMILIARITY_POWER = 0.25
 _SIZED_IMAGES = 100
+_AT_ONCE = 512
 _TINY = 1e-30
 
 
@@ -98,6 +99,9 @@ class Reference:
 
     def familiarity(self, outputs: "Outputs", xp: ModuleType = np) -> Any:
         """The share of the familiar domains' own new images that are stranger than each of these."""
+        if xp is np and len(outputs) > _AT_ONCE:  # Each image meets each domain, and there may be hundreds.
+            starts = range(0, len(outputs), _AT_ONCE)
+            return np.concatenate([self.familiarity(outputs[start : start + _AT_ONCE]) for start in starts])
         return self.ranks(self.density.distances(self.coder(outputs, xp), xp), xp)
 
     def abstains(self, probabilities: Any, familiarity: Any, xp: ModuleType = np) -> Any:

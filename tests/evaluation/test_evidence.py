@@ -92,6 +92,13 @@ def test_an_older_run_whose_images_are_gone_asks_for_them(older_run, tmp_path):
         run_reference(older_run, tmp_path / "elsewhere")
 
 
+def test_missing_images_are_left_out_only_while_they_are_missing(older_run, domains, tmp_path):
+    moved = shutil.copytree(domains, tmp_path / "moved", ignore=shutil.ignore_patterns("red"))
+    assert len(run_evidence(older_run, moved).target) == 0
+    shutil.copytree(domains / "red", moved / "red")
+    assert len(run_evidence(older_run, moved).target) == 36
+
+
 def test_a_cut_pickled_or_newer_file_gets_one_message(finished_run, older_run):
     path = older_run.reference_file
     path.write_bytes(Run(finished_run).reference_file.read_bytes()[:999])
