@@ -41,5 +41,6 @@ from .stepping.batch import Batch as Batch
 from .stepping.implicit import hypergradient as hypergradient
 from .stepping.method import Losses as Losses
 from .stepping.method import Method as Method
+from .training.adaptation.run import adapt as adapt
 
 __version__: str

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 # The kinds after which a model is not recommended. With the first two, it is no use on any domain.
 UNTRAINED = ("diverged", "chance")
 TARGET_AT_CHANCE = "target_chance"
+ADAPTED = "adapted"
 
 
 @dataclass(frozen=True)

@@ -22,22 +22,22 @@ class AmplitudeMix(Augmentation):
 
     def vary(self, images: tf.Tensor) -> tf.Tensor:
         share = self.strength * self.noise.uniform([batch_size(images), 1, 1, 1])
-        # AugLearn differentiates through this layer, and a phase has no derivative at zero amplitude.
-        change = _amplitude_change(tf.stop_gradient(images), self.noise.partners(images), share)
-        return tf.clip_by_value(images + tf.cast(change, images.dtype), 0, 255)
+        return amplitude_mixed(images, self.noise.partners(images), share)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "strength": self.strength}
 
 
-def _amplitude_change(images: tf.Tensor, partners: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
-    spectrum = tf.signal.rfft2d(tf.transpose(tf.cast(images, tf.float32), [0, 3, 1, 2]))
+def amplitude_mixed(images: tf.Tensor, partners: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+    """Each image, with its `share` of the amplitude of the one whose position is in `partners`."""
+    # AugLearn differentiates through this, and a phase has no derivative at zero amplitude.
+    spectrum = tf.signal.rfft2d(tf.transpose(tf.cast(tf.stop_gradient(images), tf.float32), [0, 3, 1, 2]))
     real, imaginary = tf.math.real(spectrum), tf.math.imag(spectrum)
     amplitude = tf.sqrt(real**2 + imaginary**2)
     # The offset leaves alone the frequencies whose phase is only rounding error.
     gain = share * (tf.gather(amplitude, partners) - amplitude) / (amplitude + 0.01)
     change = tf.signal.irfft2d(tf.complex(gain * real, gain * imaginary), images.shape[1:3])
-    return tf.transpose(change, [0, 2, 3, 1])
+    return tf.clip_by_value(images + tf.cast(tf.transpose(change, [0, 2, 3, 1]), images.dtype), 0, 255)
 
 
 @keras.saving.register_keras_serializable("dgtf")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from dgtf import __version__
-from dgtf.cli import data, deploy, experiments, training
+from dgtf.cli import adaptation, data, deploy, experiments, training
 from dgtf.cli.terminal import reporting
 
 
@@ -27,6 +27,7 @@ for _command in (
     deploy.predict,
     deploy.evaluate,
     deploy.shift,
+    adaptation.adapt,
     experiments.sweep,
     experiments.tune,
     experiments.report,

@@ -1,11 +1,15 @@
 """Renaming, merging and dropping classes."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from dgtf.data.index import ClassMapping, Index, Renames, fold
+from dgtf.errors import abridge
+
+log = logging.getLogger(__name__)
 
 
 def find_name(name: str, names: Iterable[str]) -> str | None:
@@ -35,3 +39,14 @@ def class_changes(index: Index, mapping: ClassMapping) -> dict[tuple[str, str], 
 def relabelled(index: Index, changes: Mapping[tuple[str, str], str | None]) -> Index:
     labels = np.array([changes.get(key, key[1]) for key in zip(index.domains, index.labels, strict=True)], object)
     return replace(index, labels=labels)[labels.astype(bool)]
+
+
+def named_as_in_training(rows: Index, mapping: ClassMapping | None, classes: list[str]) -> Index:
+    """`mapping` and `classes` are those of a model's run."""
+    changes = class_changes(rows, mapping) if mapping else {}
+    if rows.class_mapping:  # Its description has renamed them already, and twice would undo a swap.
+        changes = {key: name for key, name in changes.items() if not find_name(key[1], classes)}
+    if changes:
+        told = {f"{old} is {new or 'dropped'}" for (_, old), new in changes.items()}
+        log.info("As in training, %s.", abridge(sorted(told), 10))
+    return relabelled(rows, changes)
