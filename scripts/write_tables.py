@@ -42,9 +42,12 @@ def summary_of(name: str) -> Summary:
     return Summary(Sweep(RESULTS, next(iter(results)).recipe, list(results)), results)
 
 
+def published(recipe: str) -> str:
+    return next((row["average"] for row in rows_of("published.csv") if row["recipe"] == recipe), "")
+
+
 def table(name: str) -> str:
     summary = summary_of(name)
-    published = {row["recipe"]: row["average"] for row in rows_of("published.csv")}
     (*header, _), *rows = summary.table()
     lines = [[*header, "Gain", "Seeds", "Precision", "Minutes", "Published"]]
     for recipe, *cells in rows:
@@ -53,7 +56,7 @@ def table(name: str) -> str:
         precisions = ", ".join(sorted({run["precision"].removeprefix("mixed_") for run in runs.values()}))
         minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
         timed = "-" if math.isnan(minutes) else f"{minutes:.1f}"
-        lines.append([recipe, *cells, str(seeds), precisions, timed, published.get(recipe, "")])
+        lines.append([recipe, *cells, str(seeds), precisions, timed, published(recipe)])
     return anchored(markdown_table(lines), summary.recipes)
 
 
@@ -76,10 +79,10 @@ def anchored(table: str, recipes: Iterable[str]) -> str:
 
 
 def headline(names: str) -> str:
-    lines = [["Recipe", "Mean accuracy on the unseen domain"]]
+    lines = [["Recipe", "Measured", "Published"]]
     for summary in map(summary_of, names.split()):
         averages = {recipe: list(summary.averages(recipe).values()) for recipe in summary.recipes}
-        lines += [[recipe, str(Estimate(values))] for recipe, values in averages.items() if values]
+        lines += [[recipe, str(Estimate(values)), published(recipe)] for recipe, values in averages.items() if values]
     return markdown_table(lines)
 
 

@@ -54,9 +54,7 @@ def load_site(rows: Index, classifier: Classifier, *, labelled: bool) -> Example
             f"more, but there are {len(site)}. Add some, or label a few of each class and pass --labelled."
         )
     if labelled and (count := len(set(units(site.index)))) < FOLDS:
-        raise InputError(
-            f"Cross-validation needs {FOLDS} different images or groups, but there are {count}. Add some."
-        )
+        raise InputError(f"Cross-validation needs {FOLDS} different images or groups, but there are {count}. Add some.")
     return site
 
 

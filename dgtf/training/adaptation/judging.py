@@ -11,8 +11,8 @@ from dgtf.training.adaptation.fitting import Fitter
 from dgtf.training.adaptation.images import FOLDS, sample, units
 
 _CHECKED_IMAGES = 300
-_LARGEST_LOSS = 0.15
-_SMALLEST_VARIETY = 0.7
+_LARGEST_LOSS = 0.1
+_LARGEST_BLUR = 0.05  # In nats.
 
 
 @dataclass(frozen=True)
@@ -25,31 +25,27 @@ class Verdict:
 
 
 def without_labels(fitter: Fitter, site: Examples, validation: Examples) -> Verdict:
-    """With no labels at the site, only two kinds of harm can be seen: forgetting the task, and losing classes."""
+    """With no labels at the site, two kinds of harm can still be seen: vaguer answers, and forgetting the task."""
     checked = sample(validation, _CHECKED_IMAGES)
 
-    def signs() -> tuple[float, float]:
-        """Each with the batch-norm statistics of its own images."""
-        fitter.match_statistics(fitter.sources)
-        known = np.mean(fitter.answers(checked) == checked.labels)
-        fitter.match_statistics(site)
-        return float(known), variety(fitter.answers(site))
+    def accuracy() -> float:
+        return float(np.mean(fitter.probabilities(checked).argmax(axis=1) == checked.labels))
 
-    known_before, variety_before = signs()
-    fitter.fit_unlabelled(site)
-    known, variety_after = signs()
-    if known < known_before - _LARGEST_LOSS:
-        return Verdict(f"its accuracy on the sources would fall from {percent(known_before)} to {percent(known)}")
-    if variety_after < _SMALLEST_VARIETY * variety_before:
-        return Verdict(f"its answers would narrow from about {variety_before:.1f} classes to {variety_after:.1f}")
+    is_trained = not fitter.method.has_statistics  # New statistics are meant to suit the sources less.
+    known, before = accuracy() if is_trained else 0, information(fitter.probabilities(site))
+    fitter.fit(site)
+    if not information(fitter.probabilities(site)) > before - _LARGEST_BLUR:
+        return Verdict("its answers would tell the images apart less clearly")
+    if is_trained and (left := accuracy()) < known - _LARGEST_LOSS:
+        return Verdict(f"its accuracy on the sources would fall from {percent(known)} to {percent(left)}")
     return Verdict()
 
 
 def with_labels(fitter: Fitter, site: Examples, metric: str) -> Verdict:
-    before, after, folds = fitter.answers(site), np.zeros(len(site), int), deal(site)
+    before, after, folds = fitter.probabilities(site).argmax(axis=1), np.zeros(len(site), int), deal(site)
     for fold in range(FOLDS):
-        fitter.fit_labelled(site[folds != fold])
-        after[folds == fold] = fitter.answers(site[folds == fold])
+        fitter.fit(site[folds != fold])
+        after[folds == fold] = fitter.probabilities(site[folds == fold]).argmax(axis=1)
     strata = site.labels if metric == "balanced_accuracy" else np.zeros(len(site))
     old, new = (
         float(np.mean([np.mean((answers == site.labels)[strata == each]) for each in set(strata)]))
@@ -57,7 +53,7 @@ def with_labels(fitter: Fitter, site: Examples, metric: str) -> Verdict:
     )
     if new < old:
         return Verdict("it would do worse on the site's labelled images", old, new)
-    fitter.fit_labelled(site)
+    fitter.fit(site)
     return Verdict(None, old, new)
 
 
@@ -67,6 +63,6 @@ def deal(site: Examples) -> np.ndarray:
     return (np.argsort(np.argsort(site.labels[first], kind="stable")) % FOLDS)[unit_of]
 
 
-def variety(answers: np.ndarray) -> float:
-    """How many equally common classes would be as varied as these."""
-    return float(np.exp(entropy(np.bincount(answers))))
+def information(probabilities: np.ndarray) -> float:
+    """Between images and answers. It is low if the answers are unsure, and also if they are all one class."""
+    return float(entropy(probabilities.mean(axis=0)) - entropy(probabilities, axis=1).mean())

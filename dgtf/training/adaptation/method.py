@@ -13,18 +13,23 @@ from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
 
 _JITTER = 0.1
+_DOUBT_WEIGHT = 0.3
 _STATISTICS_BATCH = 32
 
 
 class SiteTraining(Method):
     """A batch is source images and then as many of the site's. Each is amplitude-mixed with one from the other half.
 
-    Batch norm follows the data only in the first half of the stages, whose statistics are of style. Those of later
-    stages are of classes too, and a site with unequal classes would spoil them.
+    Unless they are `labelled`, the site's answers are made surer, and held near the class shares in `expected`.
+
+    Batch norm follows the data in all but the last stage. That one's statistics are of classes more than of style,
+    and a site with unequal classes would spoil them.
     """
 
-    def __init__(self, classifier: keras.Model, **kwargs: Any) -> None:
+    def __init__(self, classifier: keras.Model, *, labelled: bool, **kwargs: Any) -> None:
         super().__init__(classifier, **kwargs)
+        self.labelled = labelled
+        self.expected = keras.Variable("ones", [len(classifier.class_names)], trainable=False)
         self.jitter = RandomCrop(*classifier.image_size)
         for layer in self._early_norms():
             layer.trainable = True  # A frozen one would keep the sources' statistics.
@@ -38,7 +43,15 @@ class SiteTraining(Method):
         features = tf.concat([self._early(sources), self._early(site)], axis=0)  # Each by its own statistics.
         for stage in self.classifier.stages[self._depth :]:
             features = stage(features, training=False)
-        return Losses({"task": self.task_loss(batch, features)}, features)
+        if self.labelled:
+            return Losses({"task": self.task_loss(batch, features)}, features)
+        known, unknown = tf.split(features, 2)
+        task = self.task_loss(batch.take(tf.range(count // 2)), known)
+        return Losses({"task": task, "doubt": _DOUBT_WEIGHT * doubt(unknown, self.expected)}, features)
+
+    @property
+    def has_statistics(self) -> bool:
+        return bool(self._early_norms())
 
     def match_statistics(self, images: np.ndarray) -> None:
         """Makes the early batch norms' statistics the mean over batches of `images`."""
@@ -54,7 +67,8 @@ class SiteTraining(Method):
 
     @property
     def _depth(self) -> int:
-        return len(self.classifier.stages) // 2
+        """The last stage is the one before the head."""
+        return max(len(self.classifier.stages) - 2, 1)
 
     def _early(self, features: tf.Tensor) -> tf.Tensor:
         for stage in self.classifier.stages[: self._depth]:
@@ -64,3 +78,11 @@ class SiteTraining(Method):
     def _early_norms(self) -> list[keras.Layer]:
         layers = (layer for stage in self.classifier.stages[: self._depth] for layer in all_layers(stage))
         return [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
+
+
+def doubt(logits: tf.Tensor, expected: tf.Tensor) -> tf.Tensor:
+    """The mean entropy of the answers (Tent), plus the divergence of their mean from the `expected` shares (SHOT)."""
+    logs = tf.nn.log_softmax(logits)
+    shares = tf.reduce_mean(tf.exp(logs), axis=0)
+    entropy = -tf.reduce_mean(tf.reduce_sum(tf.exp(logs) * logs, axis=1))
+    return entropy + tf.reduce_sum(shares * tf.math.log(shares / expected + 1e-8))

@@ -18,7 +18,6 @@ from dgtf.evaluation.shift import find_shift
 from dgtf.findings import ADAPTED, TARGET_AT_CHANCE, Finding, findings_in
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
-from dgtf.recipe.schema import DataSettings, TrainSettings
 from dgtf.runs import FORMAT, Run
 from dgtf.text import percent
 from dgtf.training.adaptation import images, judging
@@ -95,10 +94,9 @@ def _fit(
 ) -> judging.Verdict:
     log.info("Adapting to %d %s images.", len(site), "labelled" if labelled else "unlabelled")
     sources = images.load_sources(origin, "train", root, classifier, _SOURCE_IMAGES)
-    data, train = DataSettings.parse(origin.recipe["data"]), TrainSettings.parse(origin.recipe["train"])
-    fitter = Fitter(classifier, sources, data, train)
+    fitter = Fitter(classifier, sources, origin.recipe, labelled=labelled)
     if labelled:
-        verdict = judging.with_labels(fitter, site, train.metric)
+        verdict = judging.with_labels(fitter, site, origin.result["metric"])
     else:
         verdict = judging.without_labels(fitter, site, validation)
     if verdict.refusal:
