@@ -43,6 +43,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - which-method.md
+      - guides/new-site.md
       - fine-tuning.md
       - keras.md
       - guides/own-method.md
@@ -53,6 +54,8 @@ nav:
       - runs.md
       - studies.md
       - serving.md
+      - shift.md
+      - adapting.md
       - scaling.md
   - Methods:
       - methods/vdn.md

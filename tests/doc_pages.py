@@ -7,6 +7,7 @@ import subprocess
 import textwrap
 import tomllib
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -157,11 +158,11 @@ class Reader:
     def finished_run(self):
         return self.request.getfixturevalue("finished_run")
 
-    def follow(self, page, *, python=False, shell=False):
-        """Checks every block, and with `python` or `shell` also runs that kind. Gives how many it took."""
+    def follow(self, page, *, python=False, shell=False, until=None):
+        """Checks each block before one that has `until`, and with `python` or `shell` also runs that kind."""
         if python or shell:
             self._make_small()
-        every = blocks_of(page)
+        every = list(takewhile(lambda block: not (until and until in block.text), blocks_of(page)))
         for block in every:
             try:
                 self.take(block, page, python=python, shell=shell)

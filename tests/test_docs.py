@@ -3,6 +3,7 @@
 import ast
 import csv
 import inspect
+import json
 import re
 import sys
 import textwrap
@@ -19,6 +20,7 @@ from dgtf.settings.models import MODEL_SETTINGS
 from tests.doc_pages import PAGES, ROOT, STEPS, Block, Reader, blocks, blocks_of, programs_in
 
 TUTORIAL, OWN_METHOD, KERAS = "docs/tutorial.md", "docs/guides/own-method.md", "docs/keras.md"
+NEW_SITE = "docs/guides/new-site.md"
 WITH_CODE = [page for page in PAGES if any(block.language for block in blocks_of(page))]
 WITH_PYTHON = [page for page in PAGES if any(block.language == "python" for block in blocks_of(page))]
 
@@ -43,7 +45,7 @@ def test_commands_parse_and_files_load(reader, page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in WITH_PYTHON if page not in (TUTORIAL, OWN_METHOD, KERAS)])
+@pytest.mark.parametrize("page", [page for page in WITH_PYTHON if page not in (TUTORIAL, NEW_SITE, OWN_METHOD, KERAS)])
 def test_python_runs(reader, page):
     reader.follow(page, python=True)
     assert "__builtins__" in reader.names, "No block ran."
@@ -62,6 +64,16 @@ def test_the_tutorial_goes_from_a_folder_to_a_served_model(reader, capsys):
     page = Path("runs/methods/report.html").read_text("utf-8")
     assert "Style swaps" in page
     assert "Learned augmentation" in page
+
+
+@pytest.mark.slow
+def test_the_guide_to_a_new_site_goes_on_from_the_tutorials_first_run(reader, monkeypatch):
+    monkeypatch.setattr("dgtf.training.adaptation.fitting._STEPS", STEPS)
+    reader.follow(TUTORIAL, python=True, shell=True, until="dgtf sweep")
+    reader.follow(NEW_SITE, python=True, shell=True)
+    assert json.loads(Path("shift.json").read_text("utf-8"))["shifted"] is True
+    assert [Run(Path("runs", name)).result["adaptation"]["images"] for name in ("unlabelled", "labelled")] == [90, 15]
+    assert Path("models/west/1/saved_model.pb").exists()
 
 
 @pytest.mark.slow

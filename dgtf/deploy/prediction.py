@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dgtf import progress
-from dgtf.data.classes import class_changes, find_name, relabelled
+from dgtf.data.classes import named_as_in_training
 from dgtf.data.decoding import UnreadableImage
-from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers, test_rows
 from dgtf.data.readers.manifest import MANIFESTS, read_ids
@@ -96,7 +95,7 @@ def evaluate(
     if target is not None:
         rows = test_rows(rows, rows.find_domain(target, "target"))
     opened = open_model(model, timeout)
-    rows = _named_as_in_training(rows, opened)
+    rows = named_as_in_training(rows, opened.class_mapping, opened.class_names)
     if (label_numbers(rows.labels, opened.class_names) < 0).all():
         raise InputError(
             f"No class of {data} is one of the model's: {abridge(opened.class_names, 20)}. "
@@ -111,16 +110,6 @@ def evaluate(
         **audit(Run.holding(model), rows, labels, probabilities, opened.class_names),
         "unreadable": unreadable,
     }
-
-
-def _named_as_in_training(rows: Index, model: Model) -> Index:
-    changes = class_changes(rows, model.class_mapping) if model.class_mapping else {}
-    if rows.class_mapping:  # Its description has renamed them already, and twice would undo a swap.
-        changes = {key: name for key, name in changes.items() if not find_name(key[1], model.class_names)}
-    if changes:
-        told = {f"{old} is {new or 'dropped'}" for (_, old), new in changes.items()}
-        log.info("As in training, %s.", abridge(sorted(told), 10))
-    return relabelled(rows, changes)
 
 
 def find_images(places: str | Path | Iterable[str | Path], image_folder: str | Path | None = None) -> list[Listed]:

@@ -14,7 +14,7 @@ from dgtf.data.fingerprints import fingerprint_files
 from dgtf.data.index import Index
 from dgtf.data.resizing import resized
 from dgtf.evaluation.scores import score, unknown_classes
-from dgtf.findings import UNTRAINED, findings_in, warn_of
+from dgtf.findings import ADAPTED, UNTRAINED, findings_in, warn_of
 from dgtf.recipe.schema import DataSettings
 from dgtf.runs import Run
 from dgtf.text import percent
@@ -48,6 +48,7 @@ def audit(
             else f"count them. Without them, accuracy is {percent(accuracy)}"
         )
         found += inspection.overlap_findings(rows, twins, f"The scores {rest}.")
+        found += findings_in(run.result, ADAPTED)
     warn_of(found)
     # Opening the model has already warned of these.
     found += findings_in(run.result, *UNTRAINED) if run else []
@@ -57,11 +58,12 @@ def audit(
 def _twins(run: Run, rows: Index, prints: list[str]) -> list[str | None]:
     """For each row, the path under which the run met the same picture, if it did."""
     split = run.split
-    if all(len(row) > 4 for row in split["train"]):
-        return list(map({row[4]: row[0] for row in split["train"] + split["validation"]}.get, prints))
+    met = split["train"] + split["validation"] + split.get("site", [])
+    twins = list(map({row[4]: row[0] for row in met if len(row) > 4}.get, prints))
+    if all(len(row) > 4 for row in met):
+        return twins
     # A run of dgtf 0.1.0 has only the checksums of its resized images.
     data = DataSettings.parse(run.recipe["data"])
-    twins: list[str | None] = [None] * len(rows)
     for role, size in (("train", data.size_before_crop), ("validation", data.image_size)):
         seen = {str(row[3]): row[0] for row in split[role]}
         sums = fingerprint_files(rows.files, partial(_checksum, size=size, resize=data.resize))
