@@ -53,6 +53,7 @@ nav:
       - recipes.md
       - runs.md
       - studies.md
+      - reports.md
       - serving.md
       - shift.md
       - adapting.md
