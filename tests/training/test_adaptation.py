@@ -129,7 +129,7 @@ def test_an_adapted_run_is_an_ordinary_one_that_claims_nothing_of_unseen_sites(f
     out = tmp_path / "adapted"
     assert command("adapt", finished_run, "--data", domains / "red", "--out", out) == 0
     result = Run(out).result
-    assert "adapted to 36 unlabelled images of red" in " ".join(capsys.readouterr().out.split())
+    assert "adapted to 36 unlabelled images from 'red'" in " ".join(capsys.readouterr().out.split())
     assert (result["adaptation"]["run"], result["adaptation"]["applied"]) == (str(finished_run), True)
     assert (result["target"], result["target_accuracy"]) == (None, None)
     assert {scores["role"] for scores in result["domains"].values()} == {"validation"}

@@ -106,7 +106,7 @@ def _fit(
 
 def _summary(origin: Run, site: Examples, verdict: judging.Verdict, *, labelled: bool) -> str:
     model, name = f"This is the model of a run of {origin.result['recipe']}", site.index.domains[0]
-    what = f"{len(site)} {'labelled' if labelled else 'unlabelled'} images of {name}"
+    what = f"{len(site)} {'labelled' if labelled else 'unlabelled'} images from '{name}'"
     scores = "Without labels, its accuracy there is not known."
     if labelled:
         metric = origin.result["metric"].replace("_", " ")
