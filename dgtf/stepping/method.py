@@ -198,7 +198,8 @@ class Method(keras_internals.Model):
         self.track_loss(loss)
         self.log(**losses.terms)
         self.step.assign_add(1)
-        return self.compute_metrics(batch.images, batch.labels, losses.logits, batch.weights)
+        with tf.variable_creator_scope(_outside_the_trace):
+            return self.compute_metrics(batch.images, batch.labels, losses.logits, batch.weights)
 
     # Keras's protocol.
 
@@ -282,7 +283,7 @@ class _Means:
 
     def __getitem__(self, name: str) -> keras.metrics.Mean:
         if name not in self.by_name:
-            with tf.init_scope():
+            with tf.init_scope(), tf.variable_creator_scope(_outside_the_trace):
                 self.by_name[name] = keras.metrics.Mean(name=name)
         return self.by_name[name]
 
@@ -295,6 +296,14 @@ class _Diagnoses(keras.callbacks.Callback):
         for message in set(self.model.diagnose(logs)) - self.given:
             self.given.add(message)
             warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _outside_the_trace(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+    """For metrics' variables. If its first trace makes any variable, TensorFlow traces the whole step again."""
+    if not callable(options["initial_value"]):
+        return create(**options)
+    with tf.init_scope():
+        return create(**options | {"experimental_enable_variable_lifting": False})
 
 
 def _scales_loss(optimizer: keras.Optimizer) -> bool:
