@@ -9,6 +9,7 @@ from keras import layers
 
 from dgtf.errors import InputError
 from dgtf.keras_internals import layer_that_gave
+from dgtf.networks.any_preset import any_preset
 from dgtf.networks.batch_norm import FusedBatchNorm
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.dinov2 import dinov2
@@ -95,4 +96,5 @@ BACKBONES: dict[str, Callable[..., Classifier]] = {
     ),
     "densenet121": partial(_pyramid, "DenseNetBackbone", {"stackwise_num_repeats": [6, 12, 24, 16]}),
     "dinov2": dinov2,
+    "keras_hub": any_preset,
 }

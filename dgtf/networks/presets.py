@@ -1,5 +1,8 @@
 """Pretrained weights, through KerasHub."""
 
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import keras
@@ -8,7 +11,11 @@ from dgtf.errors import InputError
 from dgtf.networks import transformers_resnet
 from dgtf.settings.models import ModelSettings
 
-_EXAMPLES = {"resnet50": "hf://timm/resnet50.a1_in1k", "dinov2": "hf://facebook/dinov2-small"}
+_EXAMPLES = {
+    "resnet50": "hf://timm/resnet50.a1_in1k",
+    "dinov2": "hf://facebook/dinov2-small",
+    "keras_hub": "hf://timm/mobilenetv3_small_100.lamb_in1k",
+}
 
 
 def keras_hub_backbone(
@@ -20,17 +27,10 @@ def keras_hub_backbone(
     expected = getattr(keras_hub.models, class_name)
     if not settings.weights:
         return expected(**architecture, **size, **options)
-    try:
+    with fetching(settings):
         backbone = transformers_resnet.load(settings.weights, keras_hub.models.ResNetBackbone, **options)
         if backbone is None:
             backbone = keras_hub.models.Backbone.from_preset(settings.weights, **options)
-    except Exception as error:  # KerasHub passes on whatever each hub's client raises.
-        example = _EXAMPLES.get(settings.backbone, "hf://microsoft/resnet-18")
-        raise InputError(
-            f"Cannot get the weights '{settings.weights}' ({type(error).__name__}). Check the name and the "
-            f"connection, or choose others, as in --set model.weights={example}. "
-            "A local preset folder works too, and --set model.weights= starts from random weights."
-        ) from error
     found = backbone.get_config()
     if not isinstance(backbone, expected) or any(found.get(key) != value for key, value in architecture.items()):
         raise InputError(
@@ -40,8 +40,27 @@ def keras_hub_backbone(
     return backbone
 
 
+@contextmanager
+def fetching(settings: ModelSettings) -> Iterator[None]:
+    try:
+        with redirect_stdout(io.StringIO()):  # Some of KerasHub's converters print each layer's name.
+            yield
+    except Exception as error:  # KerasHub passes on whatever each hub's client raises.
+        example = _EXAMPLES.get(settings.backbone, "hf://microsoft/resnet-18")
+        empty = "" if settings.backbone == "keras_hub" else ", and --set model.weights= starts from random weights"
+        raise InputError(
+            f"Cannot get the weights '{settings.weights}' ({type(error).__name__}). Check the name and the "
+            f"connection, or choose others, as in --set model.weights={example}. "
+            f"A local preset folder works too{empty}."
+        ) from error
+
+
 def imagenet_normalisation() -> keras.Layer:
-    means, deviations = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    return normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+def normalisation(means: Sequence[float], deviations: Sequence[float]) -> keras.Layer:
+    """For RGB in 0..255, from the moments of RGB in 0..1."""
     return keras.layers.Rescaling(
         [1 / (255 * deviation) for deviation in deviations],
         [-mean / deviation for mean, deviation in zip(means, deviations, strict=True)],

@@ -10,7 +10,7 @@ from dgtf.networks.classifier import Classifier
 from dgtf.networks.precision import float32_copy
 from dgtf.settings.models import MODEL_SETTINGS, ModelSettings
 
-_ADDED_LATER = {"dinov2"}  # Users were free to register these names, so theirs wins.
+_ADDED_LATER = {"dinov2", "keras_hub"}  # Users were free to register these names, so theirs wins.
 
 B = TypeVar("B", bound=Callable[..., Classifier])
 

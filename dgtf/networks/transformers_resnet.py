@@ -19,7 +19,7 @@ def load(preset: str, backbone_class: type[keras.Model], **options: Any) -> kera
     """KerasHub's ResNet with the weights of `preset`, or None if that is in another format."""
     if not preset.startswith("hf://") and not Path(preset).is_dir():
         return None
-    config = json.loads(_file(preset, "config.json").read_text("utf-8"))
+    config = json.loads(preset_file(preset, "config.json").read_text("utf-8"))
     if config.get("model_type") != "resnet":
         return None
     if config.get("downsample_in_first_stage") or config.get("downsample_in_bottleneck"):
@@ -34,7 +34,7 @@ def load(preset: str, backbone_class: type[keras.Model], **options: Any) -> kera
         block_type="basic_block" if is_basic else "bottleneck_block",
         **options,
     )
-    stored = load_file(_file(preset, "model.safetensors"))
+    stored = load_file(preset_file(preset, "model.safetensors"))
     tensors = {name.removeprefix("resnet."): values for name, values in stored.items()}
     for layer in backbone.layers:
         if isinstance(layer, keras.layers.Conv2D):
@@ -44,7 +44,7 @@ def load(preset: str, backbone_class: type[keras.Model], **options: Any) -> kera
     return backbone
 
 
-def _file(preset: str, name: str) -> Path:
+def preset_file(preset: str, name: str) -> Path:
     return Path(
         hf_hub_download(preset.removeprefix("hf://"), name) if preset.startswith("hf://") else f"{preset}/{name}"
     )

@@ -1,8 +1,8 @@
 """The settings of the built-in backbones."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from dgtf.settings.base import Count, Settings, chosen_by
 
@@ -31,11 +31,22 @@ class DINOv2Settings(ModelSettings):
     patch_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 
-PRETRAINED = ("resnet18", "resnet50", "densenet121", "dinov2")
+class KerasHubSettings(ModelSettings):
+    backbone: str = "keras_hub"
+
+    @model_validator(mode="after")
+    def _names_a_preset(self) -> Self:
+        if not self.weights:
+            raise ValueError("the backbone 'keras_hub' takes its shape from model.weights. Give it a preset.")
+        return self
+
+
+PRETRAINED = ("resnet18", "resnet50", "densenet121", "dinov2", "keras_hub")
 MODEL_SETTINGS: dict[str, type[ModelSettings]] = {
     "convnet": ConvNetSettings,
     **dict.fromkeys(PRETRAINED, ModelSettings),
     "dinov2": DINOv2Settings,
+    "keras_hub": KerasHubSettings,
 }
 
 
