@@ -6,13 +6,16 @@ Each imports its work late: a recipe's mistakes are reported before TensorFlow l
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dgtf.errors import InputError
 from dgtf.recipe.loading import RecipeLike, locate
 from dgtf.recipe.schema import EVERY_TARGET
 from dgtf.runs import Run
 from dgtf.training.request import default_folder, requested_recipe
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 def train(
@@ -140,6 +143,20 @@ def check_data(data: str | Path) -> dict[str, Any]:
         "findings": list(map(asdict, report.findings)),
         "sheet": report.sheet,
     }
+
+
+def preview(
+    recipe: RecipeLike, *, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> "Image.Image":
+    """What a recipe's `[data]` keys do to some of its source images, as `dgtf data preview` draws it.
+
+    Example:
+        dgtf.preview("custom_microscopy", data="images").save("preview.png")
+    """
+    recipe = requested_recipe(recipe, overrides, data=data)
+    from dgtf.training import augmentation
+
+    return augmentation.preview(recipe)
 
 
 def doctor() -> dict[str, Any]:

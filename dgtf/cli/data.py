@@ -1,11 +1,12 @@
-"""`dgtf data check`."""
+"""`dgtf data check` and `dgtf data preview`."""
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
-from dgtf.cli import terminal
+from dgtf.cli import options, terminal
 from dgtf.quiet import start_tensorflow
 
 
@@ -45,3 +46,21 @@ def check(path: str, out: Path) -> None:
         terminal.say(f"The contact sheet is {out}.")
     if any(finding["stops_training"] for finding in report["findings"]):
         sys.exit(terminal.FAILED)
+
+
+@data.command()
+@options.recipe
+@options.data
+@options.overrides
+@click.option("--out", metavar="FILE.png", type=Path, default="preview.png", show_default=True)
+@options.imports
+def preview(recipe: str, data: str | None, overrides: dict[str, Any], out: Path) -> None:
+    """Draw what a recipe's augmentation does to your images."""
+    from dgtf import commands, files
+    from dgtf.training.request import requested_recipe
+
+    requested = requested_recipe(recipe, overrides, data=data)
+    start_tensorflow()
+    with files.atomic(out) as partial:
+        commands.preview(requested).save(partial, "PNG")
+    terminal.say(f"The picture is {out}. If a draw could change an image's label, turn that augmentation down.")

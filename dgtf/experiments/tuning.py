@@ -42,6 +42,8 @@ def search_space(recipe: Recipe) -> dict[str, Range]:
 
     rate = recipe.train.optimizer.learning_rate
     around = {"train.optimizer.learning_rate": Range(min=rate / 5, max=rate * 5, log=True)}
+    if recipe.train.select == "diwa":
+        around |= {"train.average_from": Range(min=0.0, max=0.8), "train.branches": Range(min=2, max=8)}
     return recipe.tune.space or {**around, **of_method(recipe.method, "method")}
 
 

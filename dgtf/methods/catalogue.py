@@ -20,6 +20,8 @@ M = TypeVar("M", bound="type[Method]")
 
 _HERE = Path(__file__).parent
 _BUILT_IN = {module.name: module.ispkg for module in pkgutil.iter_modules([str(_HERE)]) if module.name != "catalogue"}
+# Users were free to register these names, so theirs wins.
+_ADDED_LATER = {"dann", "ddaig", "dsu", "fact", "groupdro", "mixup", "rsc"}
 _QUICK_IMPORTS = ("typing", "pydantic", "dgtf.settings")
 
 
@@ -30,11 +32,13 @@ def register_method(name: str) -> Callable[[M], M]:
         import keras
 
         if name in _BUILT_IN and method.__module__ == _home(name):
-            METHODS[name] = method
-            # Recipes may already hold settings that were read ahead of this import.
-            METHOD_SETTINGS[name] = method.Settings = METHOD_SETTINGS.data[name] or method.Settings
+            if METHODS.data[name] is None:
+                METHODS[name] = method
+                # Recipes may already hold settings that were read ahead of this import.
+                METHOD_SETTINGS[name] = method.Settings = METHOD_SETTINGS.data[name] or method.Settings
             return keras.saving.register_keras_serializable("dgtf")(method)
-        refuse_taken_name(name, METHODS, method)
+        if name not in _ADDED_LATER:
+            refuse_taken_name(name, METHODS, method)
         METHODS[name], METHOD_SETTINGS[name] = method, method.Settings
         return keras.saving.register_keras_serializable("dgtf.methods", name)(method)
 

@@ -41,7 +41,14 @@ class DataSettings(Settings):
     image_size: tuple[Side, Side] = (32, 32)
     resize: Literal["stretch", "pad", "crop"] = "stretch"
     crop_from: Annotated[float, Field(ge=1, le=2)] = 1.0
+    crop_area: Annotated[float, Field(gt=0, le=1)] = 1.0
     flip: bool = False
+    flip_vertical: bool = False
+    quarter_turns: bool = False
+    stain_jitter: Fraction = 0.0
+    colour_jitter: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    grey: Fraction = 0.0
+    blur: Weight = 0.0
     amplitude_mix: Fraction = 0.0
     negate_channels: bool = False
     random_convolution: Fraction = 0.0
@@ -58,6 +65,12 @@ class DataSettings(Settings):
     def _joined_if_a_list(cls, target: Any) -> Any:
         is_list = isinstance(target, tuple) and all(isinstance(name, str) for name in target)
         return target_text(target) if is_list else target
+
+    @model_validator(mode="after")
+    def _turns_only_squares(self) -> Self:
+        if self.quarter_turns and len(set(self.image_size)) > 1:
+            raise ValueError("quarter_turns needs a square image_size. Use flip and flip_vertical instead.")
+        return self
 
     @property
     def size_before_crop(self) -> tuple[int, int]:
@@ -90,8 +103,9 @@ class TrainSettings(Settings):
     probe_images: Annotated[int, Field(ge=0)] = 0
 
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
-    select: Literal["last", "best", "average"] = "last"
+    select: Literal["last", "best", "average", "swad", "diwa"] = "last"
     average_from: Fraction = 0.5
+    branches: Annotated[int, Field(ge=2)] = 4
     validations: Count = 5
     checkpoint_every: Count = 200
 
@@ -99,6 +113,12 @@ class TrainSettings(Settings):
     xla: Literal["auto", "on", "off"] = "auto"
     steps_per_execution: Count = 1
     gpus: Annotated[int, Field(ge=0)] = 0  # 0: one if there is any, or as many as the run began on.
+
+    @model_validator(mode="after")
+    def _swad_has_a_curve(self) -> Self:
+        if self.select == "swad" and self.validations < 10:
+            raise ValueError("SWAD finds its interval on the validation curve. Set train.validations to 10 or more.")
+        return self
 
 
 class Range(Settings):

@@ -5,8 +5,6 @@ from typing import Any
 
 import keras
 
-from dgtf.augment.appearance import AmplitudeMix, NegateChannels, RandomConvolution
-from dgtf.augment.geometry import RandomCrop, RandomFlip
 from dgtf.errors import InputError, suggest
 from dgtf.methods.catalogue import METHODS
 from dgtf.networks.backbones import BACKBONES
@@ -16,7 +14,7 @@ from dgtf.recipe.schema import Recipe
 from dgtf.settings.base import MethodSettings
 from dgtf.settings.models import PRETRAINED
 from dgtf.stepping.method import Method
-from dgtf.training import devices
+from dgtf.training import augmentation, devices
 from dgtf.training.frozen import ERMOnFeatures, is_worth_storing
 from dgtf.training.optimizers import make_optimizer
 
@@ -36,11 +34,7 @@ def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int
     _warn_of_random_weights(recipe)
     _freeze(classifier, train.freeze)
 
-    geometry = [RandomCrop(*data.image_size)] if data.size_before_crop != data.image_size else []
-    geometry += [RandomFlip()] if data.flip else []
-    appearance = [AmplitudeMix(data.amplitude_mix)] if data.amplitude_mix else []
-    appearance += [NegateChannels()] if data.negate_channels else []
-    appearance += [RandomConvolution(data.random_convolution)] if data.random_convolution else []
+    geometry, appearance = augmentation.geometry(data), augmentation.appearance(data)
     shared = {"num_domains": num_domains, "seed": train.seed, "total_steps": train.steps}
     if images and not geometry + appearance and is_worth_storing(recipe, classifier, images):
         method: Method = ERMOnFeatures(classifier, train.freeze, **shared)

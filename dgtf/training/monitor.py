@@ -41,6 +41,7 @@ class Monitored(Protocol):
     journal: Journal
     selection: Selection
     workers: Workers
+    validation_loss: float
 
     @property
     def step(self) -> int: ...
@@ -87,7 +88,7 @@ class Monitor(keras.callbacks.Callback):
             self.model.reset_metrics()
         if is_due(math.ceil(settings.steps / settings.validations)):
             value = self.trainer.validate()
-            self.trainer.selection.after_validation(step, value)
+            self.trainer.selection.after_validation(step, value, self.trainer.validation_loss)
             self._record({f"val_{settings.metric}": value})
             log.info("Step %d of %d: loss %.3f, validation %.1f%%", step, settings.steps, logs["loss"], 100 * value)
         must_stop = self.trainer.workers.any(bool(self.signals))

@@ -1,4 +1,4 @@
-"""Which weights a run ends with: the last, the best on validation, or an average."""
+"""Which weights a run ends with: the last, the best on validation, or one of three averages."""
 
 from collections.abc import Iterable
 
@@ -12,6 +12,7 @@ from dgtf.recipe.schema import TrainSettings
 from dgtf.stepping.method import Method
 
 _SNAPSHOTS = 50
+_FLOOR, _PATIENCE, _TOLERANCE = 3, 6, 1.3  # SWAD's Ns, Ne and r.
 
 
 class Selection:
@@ -24,7 +25,7 @@ class Selection:
     def after_step(self, before: int, step: int) -> None:
         pass
 
-    def after_validation(self, step: int, score: float) -> None:
+    def after_validation(self, step: int, score: float, loss: float) -> None:
         pass
 
     def apply(self, batches: Iterable[np.ndarray]) -> int:
@@ -38,7 +39,7 @@ class Best(Selection):
         self.kept, self.score, self.step = _copies(method.weights), *_copies([np.float64(-1), np.int64(0)])
         self.variables = [*self.kept, self.score, self.step]
 
-    def after_validation(self, step: int, score: float) -> None:
+    def after_validation(self, step: int, score: float, loss: float) -> None:
         if score >= self.score.numpy():
             _assign(self.variables, [*self.method.get_weights(), score, step])
 
@@ -47,22 +48,19 @@ class Best(Selection):
         return int(self.step.numpy())
 
 
-class Average(Selection):
-    """The mean of about 50 snapshots of the classifier, from `average_from` to the end."""
+class _Averaging(Selection):
+    """Keeps a running mean of the classifier's trainable weights."""
 
     def __init__(self, method: Method, settings: TrainSettings) -> None:
         super().__init__(method, settings)
-        self.weights = method.classifier.trainable_weights
+        self.weights, self.start = method.classifier.trainable_weights, settings.average_from * settings.steps
         self.means, (self.count,) = _copies(self.weights), _copies([np.int64(0)])
         self.variables = [*self.means, self.count]
 
-    def after_step(self, before: int, step: int) -> None:
-        start = self.settings.average_from * self.settings.steps
-        period = max(1, round((self.settings.steps - start) / _SNAPSHOTS))
-        if (step > start and step // period > before // period) or step == self.settings.steps:
-            count = int(self.count.numpy()) + 1
-            pairs = ((mean.numpy(), weight.numpy()) for mean, weight in zip(self.means, self.weights, strict=True))
-            _assign(self.variables, [*(mean + (weight - mean) / count for mean, weight in pairs), count])
+    def add_snapshot(self) -> None:
+        count = int(self.count.numpy()) + 1
+        pairs = ((mean.numpy(), weight.numpy()) for mean, weight in zip(self.means, self.weights, strict=True))
+        _assign([*self.means, self.count], [*(mean + (weight - mean) / count for mean, weight in pairs), count])
 
     def apply(self, batches: Iterable[np.ndarray]) -> int:
         _assign(self.weights, [mean.numpy() for mean in self.means])
@@ -70,7 +68,77 @@ class Average(Selection):
         return self.settings.steps
 
 
-SELECTIONS = {"last": Selection, "best": Best, "average": Average}
+class Average(_Averaging):
+    """The mean of about 50 snapshots of the classifier, from `average_from` to the end."""
+
+    def after_step(self, before: int, step: int) -> None:
+        period = max(1, round((self.settings.steps - self.start) / _SNAPSHOTS))
+        if (step > self.start and step // period > before // period) or step == self.settings.steps:
+            self.add_snapshot()
+
+
+class SWAD(_Averaging):
+    """The mean over every step of the valley in the validation loss (Cha et al., 2021).
+
+    The valley starts at the first validation that the next two do not beat. It ends at the last one before six in a
+    row are over 1.3 times the mean of those three.
+    """
+
+    def __init__(self, method: Method, settings: TrainSettings) -> None:
+        super().__init__(method, settings)
+        self.valley = _copies(self.weights)  # The mean up to the last validation that was inside it.
+        # The losses since the start, as far as they set the limit; the latest run over it; the valley's last step.
+        self.floor, self.over, self.end = _copies([np.full(_FLOOR, np.inf), np.int64(0), np.int64(0)])
+        self.variables += [*self.valley, self.floor, self.over, self.end]
+
+    def after_step(self, before: int, step: int) -> None:
+        if self.over.numpy() < _PATIENCE:
+            self.add_snapshot()
+
+    def after_validation(self, step: int, score: float, loss: float) -> None:
+        floor, over = self.floor.numpy(), int(self.over.numpy())
+        if over == _PATIENCE:
+            return
+        if np.isinf(floor).any():
+            if loss < floor[0]:
+                floor[:] = np.inf
+                self.count.assign(0)
+                self.add_snapshot()
+            floor[np.isinf(floor).argmax()] = loss
+        elif loss > _TOLERANCE * floor.mean():
+            self.over.assign(over + 1)
+            return
+        _assign([*self.valley, self.floor, self.over, self.end], [*self.means, floor, 0, step])
+
+    def apply(self, batches: Iterable[np.ndarray]) -> int:
+        _assign(self.means, self.valley)
+        super().apply(batches)
+        return int(self.end.numpy())
+
+
+class DiWA(_Averaging):
+    """The mean of the ends of `branches` equal stretches that each start from the weights at `average_from`.
+
+    They share the run's steps, so it costs no more than any other (after Ramé et al., 2022).
+    """
+
+    def __init__(self, method: Method, settings: TrainSettings) -> None:
+        super().__init__(method, settings)
+        self.trunk = _copies(method.classifier.weights)
+        self.variables += self.trunk
+
+    def after_step(self, before: int, step: int) -> None:
+        forks = np.linspace(max(self.start, 1), self.settings.steps, self.settings.branches + 1)
+        weights, passed = self.method.classifier.weights, (before < forks) & (forks <= step)
+        if passed[0]:
+            _assign(self.trunk, [weight.numpy() for weight in weights])
+        if passed[1:].any():
+            self.add_snapshot()
+            if step < self.settings.steps:
+                _assign(weights, [value.numpy() for value in self.trunk])
+
+
+SELECTIONS = {"last": Selection, "best": Best, "average": Average, "swad": SWAD, "diwa": DiWA}
 
 
 def recompute_batch_norm(classifier: Classifier, batches: Iterable[np.ndarray]) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from dgtf import progress
 from dgtf.data.batches import BatchOrder, Examples, training_batches
@@ -71,6 +71,7 @@ class Trainer:
         classifier = self.method.classifier
         self._evaluate = Logits(classifier, after=self._stored) if self._stored else Observer(classifier)
         self.validation_outputs: Outputs | None = None  # Kept only while they are those of the current weights.
+        self.validation_loss = math.nan
         self.journal = Journal()
         self.selected_step = 0
 
@@ -157,13 +158,15 @@ class Trainer:
             self.validation_outputs, logits = logits if examples is self.validation else None, logits.logits
         if not np.isfinite(logits).all():
             raise RunError(f"The logits are not finite after step {self.step}. Lower train.optimizer.learning_rate.")
+        known = np.flatnonzero(examples.labels >= 0)
+        self.validation_loss = float(-log_softmax(logits, axis=1)[known, examples.labels[known]].mean())
         return score(examples.labels, softmax(logits, axis=1), self.classes)[self.recipe.train.metric]
 
     def _validation_sample(self) -> Examples | None:
         """For a validation that only draws the curve, and would cost too much beside the steps before it."""
         train = self.recipe.train
         # A sample could lack a rare class, and stored features cost next to nothing.
-        if self.step == train.steps or train.select == "best" or train.metric != "accuracy" or self._stored:
+        if self.step == train.steps or train.select in ("best", "swad") or train.metric != "accuracy" or self._stored:
             return None
         size = max(_FEWEST_VALIDATED, train.steps * train.batch_size // train.validations // 10)
         rows = np.flatnonzero(self.validation.labels >= 0)

@@ -17,6 +17,8 @@ SETTINGS = {
     "vdn": {**TINY_VDN, "networks": "compact", "critic_every": 2, "r1_weight": 1.0, "reconstruction": "perceptual"},
     "auglearn": {"inner_steps": 2},
     "mixstyle": {"probability": 1.0},
+    "dsu": {"probability": 1.0},
+    "ddaig": {"width": 4},
 }
 
 
@@ -135,6 +137,14 @@ def test_replicas_stay_identical(name, strategy):
     for variable in state(method):
         first, second = strategy.experimental_local_results(variable.value)
         np.testing.assert_array_equal(first, second, err_msg=variable.path)
+
+
+def test_a_step_is_traced_once():
+    method, traces = compiled("mixstyle"), []
+    step = method.train_step
+    method.train_step = lambda data: traces.append(data) or step(data)
+    assert fit(method, dataset()).keys() == {"accuracy", "loss", "task"}
+    assert len(traces) == 1
 
 
 @every_method

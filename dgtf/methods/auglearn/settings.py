@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from dgtf.errors import InputError
 from dgtf.methods.catalogue import AnyMethodSettings
 from dgtf.settings.base import Count, MethodSettings, Positive
 
@@ -34,6 +35,14 @@ class AugLearnSettings(MethodSettings):
 
     def optimizer_roles(self) -> tuple[str, ...]:
         return ("augmenter", *self.base.optimizer_roles())
+
+    def check_domains(self, count: int) -> None:
+        super().check_domains(count)
+        if count == 2 and self.hold_out and getattr(self.base, "compares_domains", False):
+            raise InputError(
+                f"AugLearn holds one of the 2 source domains out, which leaves '{self.base.name}' nothing to compare. "
+                "Add a domain, or choose another base."
+            )
 
     @model_validator(mode="after")
     def _wraps_a_plain_method(self) -> Self:
