@@ -7,10 +7,10 @@ import keras
 from keras import layers
 
 from dgtf.errors import InputError
-from dgtf.keras_internals import all_layers
+from dgtf.keras_internals import all_layers, layer_calls
+from dgtf.networks.backbone_part import BackbonePart
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.presets import fetching, logits_layer, normalisation
-from dgtf.networks.staging import cut_into_stages, narrow_places
 from dgtf.networks.transformers_resnet import preset_file
 from dgtf.settings.models import ModelSettings
 
@@ -32,21 +32,34 @@ def any_preset(settings: ModelSettings, *, image_size: tuple[int, int], class_na
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.9  # Pretraining's 0.99 would lag behind a short run.
 
-    images = keras.Input((*image_size, 3))
-    plain = keras.Model(backbone.inputs[0], backbone.outputs[0])
-    sized = keras.models.clone_model(plain, input_tensors=images, clone_function=lambda layer: layer)
-    places = narrow_places(sized)
-    if len(sized.output.shape) == 4:
-        pooled = layers.GlobalAveragePooling2D()(sized.output)
-        ends = list({shape[:2]: name for name, shape in places.items() if len(shape) == 3}.values())[-_MAP_STAGES:]
+    has_maps = len(backbone.outputs[0].shape) == 4
+    stages, x, start = [], keras.Input((*image_size, 3)), 0
+    for number, stop in enumerate(_stage_ends(backbone, image_size, has_maps=has_maps), start=1):
+        before = [] if start else [_its_normalisation(settings)]
+        inputs = keras.Input(x.shape[1:], dtype=x.dtype)
+        stages.append(keras.Sequential([inputs, *before, BackbonePart(backbone, start, stop)], name=f"layer{number}"))
+        x, start = stages[-1].outputs[0], stop
+    x = keras.Input(x.shape[1:], dtype=x.dtype)
+    if getattr(backbone, "use_class_token", False):
+        pooled = x[:, 0]
     else:
-        has_class_token = getattr(backbone, "use_class_token", False)
-        pooled = sized.output[:, 0] if has_class_token else layers.GlobalAveragePooling1D()(sized.output)
-        ends = [name for name, shape in places.items() if len(shape) == 2]
-    model = keras.Model(images, logits_layer(len(class_names))(pooled))
-    first, *rest = cut_into_stages(model, {f"layer{number}": name for number, name in enumerate(ends, start=1)})
-    first = keras.Sequential([keras.Input((*image_size, 3)), _its_normalisation(settings), first], name=first.name)
-    return Classifier([first, *rest], image_size=image_size, class_names=class_names)
+        pooled = (layers.GlobalAveragePooling2D() if has_maps else layers.GlobalAveragePooling1D())(x)
+    head = keras.Model(x, logits_layer(len(class_names))(pooled), name="head")
+    return Classifier([*stages, head], image_size=image_size, class_names=class_names)
+
+
+def _stage_ends(backbone: keras.Model, image_size: tuple[int, int], *, has_maps: bool) -> list[int]:
+    """How many of the backbone's calls each stage has made when it ends. No skip connection crosses those places."""
+    calls = layer_calls(backbone)
+    last_use = {id(tensor): place for place, call in enumerate(calls, start=1) for tensor in call.input_tensors}
+    ends, needed_until, start, x = {}, last_use[id(backbone.inputs[0])], 0, keras.Input((*image_size, 3))
+    for place, call in enumerate(calls, start=1):
+        if needed_until <= place and len(call.outputs) == 1:
+            x, start = BackbonePart(backbone, start, place)(x), place
+            if len(x.shape) == (4 if has_maps else 3):
+                ends[x.shape[1:3] if has_maps else place] = place
+        needed_until = max(needed_until, *(last_use.get(id(tensor), place) for tensor in call.outputs))
+    return list(ends.values())[-_MAP_STAGES if has_maps else 0 :]
 
 
 def _its_normalisation(settings: ModelSettings) -> keras.Layer:

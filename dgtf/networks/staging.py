@@ -37,15 +37,3 @@ def cut_into_stages(model: keras.Model, cuts: Mapping[str, str]) -> list[keras.M
             ) from None
         start, previous = end, layer
     return stages
-
-
-def narrow_places(model: keras.Model) -> dict[str, tuple[int, ...]]:
-    """The layers that no skip connection crosses, in order, each with the shape that it gives for one image."""
-    calls = layer_calls(model)
-    last_use = {id(tensor): place for place, call in enumerate(calls) for tensor in call.input_tensors}
-    places, needed_until = {}, last_use[id(model.inputs[0])]
-    for place, call in enumerate(calls):
-        if needed_until <= place and len(call.outputs) == 1:
-            places[call.operation.name] = tuple(call.outputs[0].shape[1:])
-        needed_until = max(needed_until, *(last_use.get(id(tensor), place) for tensor in call.outputs))
-    return places

@@ -53,10 +53,13 @@ def state(method):
 
 
 NAMES = [*METHODS, "vdn_light", "auglearn_recoloured"]
-every_method = pytest.mark.parametrize("name", NAMES)
 
 
-@pytest.mark.parametrize("name", [*NAMES, "vdn_auglearn"])
+def slow_but_for_erm(*names):
+    return pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "erm")) for n in names])
+
+
+@slow_but_for_erm(*NAMES, "vdn_auglearn")
 def test_learns_saves_and_resumes(name, tmp_path):
     method, data = compiled(name, dropout=0.1), dataset(steps=8)
     history = fit(method, data, epochs=6)
@@ -84,7 +87,7 @@ def test_learns_saves_and_resumes(name, tmp_path):
     np.testing.assert_allclose(flat(state(reloaded)), undisturbed, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [*NAMES, "vdn_paper"])
+@slow_but_for_erm(*NAMES, "vdn_paper")
 def test_xla_agrees_with_plain_steps_on_odd_images(name):
     outcomes = []
     for jit_compile in (False, True):
@@ -104,6 +107,7 @@ def test_xla_agrees_with_plain_steps_on_odd_images(name):
     np.testing.assert_allclose(xla_change, plain_change, atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "policy"), [*((name, "mixed_float16") for name in NAMES), ("vdn_auglearn", "mixed_bfloat16")]
 )
@@ -126,7 +130,7 @@ def test_mixed_precision_steps_as_float32_does(name, policy):
         assert np.linalg.norm(half - full) < 0.5 * np.linalg.norm(full), role
 
 
-@every_method
+@slow_but_for_erm(*NAMES)
 def test_replicas_stay_identical(name, strategy):
     with strategy.scope():
         method = compiled(name, dropout=0.1)
@@ -147,7 +151,7 @@ def test_a_step_is_traced_once():
     assert len(traces) == 1
 
 
-@every_method
+@pytest.mark.parametrize("name", NAMES)
 def test_computing_losses_changes_nothing(name):
     method = compiled(name, dropout=0.5)
     before, batch = flat(method.variables), Batch.unpack(tensors(random_batch()))

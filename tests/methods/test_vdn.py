@@ -116,6 +116,8 @@ def test_closed_forms():
 )
 def test_each_loss_reaches_exactly_the_networks_that_it_should(settings, expected):
     method = make(**settings)
+    for weight in method.trainable_weights:  # The light G starts deaf to the learned style, with kernels of zero.
+        weight.assign_add(keras.random.normal(weight.shape, stddev=0.01))
     with method.recording() as tape:
         terms = method.compute_losses(Batch.unpack(tensors(random_batch()))).terms
     reached = {

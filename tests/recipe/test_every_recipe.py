@@ -11,6 +11,8 @@ from tests.helpers import flat, random_batch, tensors
 def shrunk(name):
     size = 28 if load_recipe(name).model.backbone == "dinov2" else 32
     small = {"data.image_size": size, "model.weights": "", "train.steps": 20, "train.precision": "float32"}
+    if load_recipe(name).model.backbone == "keras_hub":  # It has no shape without a download.
+        small["model.backbone"] = "convnet"
     return load_recipe(name, small)
 
 
