@@ -117,7 +117,7 @@ class Run:
         from dgtf.data.index import Index, Row
 
         split = self.split
-        rows = (Row(*row[:3], group=row[5] if len(row) > 5 else "") for row in split.get(role, []))
+        rows = (Row(row[0], row[1], row[2], group=row[5] if len(row) > 5 else "") for row in split.get(role, []))
         return Index.from_rows(root or Path(split["root"]), rows)
 
 

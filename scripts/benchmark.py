@@ -130,7 +130,7 @@ class Benchmark:
         with ExitStack() as stack:
             ours = self._ours(stack, "dgtf", recipe)
             entries = [ours, *self._pytorch(stack, recipe, tuned=True, precision="float32")]
-            work = [("Training", ours, "train", 2, 2 * recipe.train.batch_size)]
+            work: list[tuple] = [("Training", ours, "train", 2, 2 * recipe.train.batch_size)]
             work += [(f"Predicting: {entry.name}", entry, "predict", paths, PREDICTED) for entry in entries]
             ours.ask("train", 1)
             for entry in entries:

@@ -170,7 +170,7 @@ def _predictions(model: Model, images: list[Any], abstain: bool) -> Iterator[dic
 
 def probabilities_of(model: Model, paths: Sequence[Path]) -> tuple[np.ndarray, dict[str, str]]:
     """A row for each readable file, and the reason for each other."""
-    parts, unreadable = [np.zeros((0, len(model.class_names)), np.float32)], {}
+    parts, unreadable = [np.zeros((0, len(model.class_names)), np.float32)], dict[str, str]()
     for batch in read_in_batches(model, paths, "Predicting"):
         unreadable |= batch.unreadable
         parts += [model.answer(batch.images).probabilities] if batch.images else []

@@ -43,7 +43,7 @@ def shift(
     opened.start_assessing(data)
     if not isinstance(opened, KerasModel | SavedModel) or opened.reference is None:
         raise no_reference(model)
-    parts, read, unreadable = [], [], {}
+    parts, read, unreadable = [], [], dict[str, str]()
     for batch in read_in_batches(opened, paths, "Comparing"):
         unreadable |= batch.unreadable
         read += [path for path in batch.paths if str(path) not in batch.unreadable]

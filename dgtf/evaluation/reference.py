@@ -88,7 +88,7 @@ class Reference:
             np.quantile(trust(probabilities, familiarity), ABSTAINED_SHARE, method="lower").astype(np.float32),
             np.array([outputs.looks[rows].mean(axis=0) for rows in members]),
             np.array([outputs.looks[rows].std(axis=0) for rows in members]),
-            np.array([usual_size([images.files[row] for row in rows]) for rows in members]),
+            np.array([usual_size([images.files[row] for row in rows.tolist()]) for rows in members]),
             np.array([class_shares(outputs.logits[rows]) for rows in members]),
         )
         return reference, familiarity
@@ -128,4 +128,4 @@ def usual_size(files: Sequence[Path]) -> np.ndarray:
                 sides.append(sorted(image.size, reverse=True))
         except (OSError, ValueError, Image.DecompressionBombError):
             continue
-    return np.median(sides or [(0, 0)], axis=0)
+    return np.median(sides or [[0, 0]], axis=0)

@@ -61,7 +61,7 @@ def rehearse(name: str, *, compiled: bool, precision: str = "float32") -> Rehear
 
 
 def _gap(what: str, found: np.ndarray, expected: np.ndarray) -> float:
-    gap = float(np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30))
+    gap = float(np.linalg.norm(found - expected)) / max(float(np.linalg.norm(expected)), 1e-30)
     if gap > _TOLERANCE:
         raise RunError(f"the {what} are {gap:.0%} away from those of uncompiled steps in float32.")
     return gap

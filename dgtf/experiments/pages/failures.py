@@ -120,7 +120,7 @@ class Failures:
         pairs = sorted(by_pair, key=lambda pair: -confidence[by_pair[pair]].sum())[:_PAIRS]
         shown = [row for pair in pairs for row in by_pair[pair][:_PER_PAIR]]
         notes = [f"confidence {confidence[row]:.2f}" for row in shown]
-        tiles = dict(zip(shown, self._tiles(tested.rows.paths[shown], notes, guesses[shown]), strict=True))
+        tiles = dict(zip(shown, self._tiles(list(tested.rows.paths[shown]), notes, guesses[shown]), strict=True))
         return [
             Pair(
                 self.classes[true],

@@ -26,7 +26,7 @@ from dgtf.training.adaptation.fitting import Fitter
 log = logging.getLogger(__name__)
 
 _SOURCE_IMAGES = 1200
-_NO_TARGET = {"target": None, "targets": [], "target_seen_in_tuning": False, "target_overlap": 0}
+_NO_TARGET: dict[str, Any] = {"target": None, "targets": [], "target_seen_in_tuning": False, "target_overlap": 0}
 
 
 def adapt(
