@@ -144,7 +144,7 @@ class Benchmark:
         print(markdown_table([["ResNet-18, 224 px", f"Images/s, {self.clock} time", "dgtf's predict over it"], *rows]))
 
     def overhead(self) -> None:
-        flags = [*STEPLESS, f"--data={self._sample}", "--set=data.dataset=own"]
+        flags = [*STEPLESS, f"--data={self._sample}", "--set=data.dataset=own", "--set=model.weights="]
         seconds = {
             name: self._seconds(code, "train", *flags, f"--out={self.folder / name}")
             for name, code in self._versions.items()
