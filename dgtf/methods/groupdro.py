@@ -44,6 +44,10 @@ class GroupDRO(Method):
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(ones := tf.ones_like(counts))
             total = weighted_loss(ones)
-        raised = self.log_shares + self.settings.rate * tf.stop_gradient(tape.gradient(total, ones))
-        self.log_shares.assign(raised - tf.reduce_mean(raised))  # `recording` keeps it, as it does batch norm's.
+        losses, present = tf.stop_gradient(tape.gradient(total, ones)), tf.minimum(counts, 1)
+        # From their mean, or a domain would gain weight only for being drawn more often than another.
+        raised = self.log_shares + self.settings.rate * present * (
+            losses - tf.reduce_sum(losses) / tf.reduce_sum(present)
+        )
+        self.log_shares.assign(raised)  # `recording` keeps it, as it does batch norm's statistics.
         return Losses({"task": weighted_loss(tf.nn.softmax(tf.where(counts > 0, raised, raised.dtype.min)))}, logits)

@@ -54,7 +54,7 @@ def _stage_ends(backbone: keras.Model, image_size: tuple[int, int], *, has_maps:
     last_use = {id(tensor): place for place, call in enumerate(calls, start=1) for tensor in call.input_tensors}
     ends, needed_until, start, x = {}, last_use[id(backbone.inputs[0])], 0, keras.Input((*image_size, 3))
     for place, call in enumerate(calls, start=1):
-        if needed_until <= place and len(call.outputs) == 1:
+        if (needed_until <= place and len(call.outputs) == 1) or place == len(calls):
             x, start = BackbonePart(backbone, start, place)(x), place
             if len(x.shape) == (4 if has_maps else 3):
                 ends[x.shape[1:3] if has_maps else place] = place

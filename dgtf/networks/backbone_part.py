@@ -19,7 +19,7 @@ class BackbonePart(keras.layers.Layer):
 
     def __init__(self, backbone: keras.Model, start: int, stop: int, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        tensors = [backbone.inputs[0], *(call.outputs[0] for call in layer_calls(backbone))]
+        tensors = [backbone.inputs[0], *(call.outputs[0] for call in layer_calls(backbone)[:-1]), backbone.outputs[0]]
         self.start, self.stop, self.part = start, stop, keras.Model(tensors[start], tensors[stop])
         for layer in all_layers(self.part):
             if isinstance(layer, keras.layers.Conv2D) and layer.groups > 1 and layer.kernel.shape[2] == 1:

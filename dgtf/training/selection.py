@@ -1,5 +1,6 @@
 """Which weights a run ends with: the last, the best on validation, or one of three averages."""
 
+import logging
 from collections.abc import Iterable
 
 import keras
@@ -10,6 +11,8 @@ from dgtf.keras_internals import all_layers
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.schema import TrainSettings
 from dgtf.stepping.method import Method
+
+log = logging.getLogger(__name__)
 
 _SNAPSHOTS = 50
 _FLOOR, _PATIENCE, _TOLERANCE = 3, 6, 1.3  # SWAD's Ns, Ne and r.
@@ -111,6 +114,10 @@ class SWAD(_Averaging):
         _assign([*self.valley, self.floor, self.over, self.end], [*self.means, floor, 0, step])
 
     def apply(self, batches: Iterable[np.ndarray]) -> int:
+        if np.isinf(self.floor.numpy()).any():
+            log.warning(
+                "The validation loss was still falling at the end, so SWAD had little to average. Train longer."
+            )
         _assign(self.means, self.valley)
         super().apply(batches)
         return int(self.end.numpy())

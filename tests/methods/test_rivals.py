@@ -106,7 +106,7 @@ def test_groupdro_raises_each_domains_share_by_its_loss_and_skips_an_absent_one(
     for _ in range(2):
         each = -log_softmax(method.classifier(IMAGES), 1)[np.arange(12), LABELS]
         losses = np.array([each[domain == DOMAINS].mean() for domain in range(3)])
-        raised[:3] += 0.7 * losses
+        raised[:3] += 0.7 * (losses - losses.mean())
         method.reset_metrics()
         method.train_step(tensors((INPUTS, LABELS)))
         assert float(method.get_metrics_result()["task"]) == pytest.approx(softmax(raised[:3]) @ losses, rel=1e-5)

@@ -21,6 +21,8 @@ def tiny(kind):
             (32, 32, 3), 8, num_layers=2, num_heads=2, hidden_dim=8, mlp_dim=8, use_patch_bias=False
         )
         return backbone, layers.ViTImageConverter
+    if kind == "deit":  # Its encoder has several outputs.
+        return models.DeiTBackbone((32, 32, 3), 8, 1, 2, 8, 8), layers.DeiTImageConverter
     if kind == "resnet":  # Its skip connections are not hidden inside layers.
         return models.ResNetBackbone(
             [64], [7], [64, 4, 8], [1, 2, 1], [1, 2, 2], "basic_block"
@@ -65,6 +67,7 @@ def build(folder, size=(32, 32)):
     ("kind", "shapes"),
     [
         ("vit", [(17, 8), (17, 8)]),
+        ("deit", [(18, 8), (18, 8)]),
         ("resnet", [(16, 16, 64), (8, 8, 64), (4, 4, 4), (2, 2, 8)]),
         ("mobilenet", [(16, 16, 8), (8, 8, 8), (4, 4, 8), (2, 2, 16)]),
     ],
@@ -74,7 +77,7 @@ def test_it_is_the_presets_network_with_its_normalisation_and_survives_saving(tm
     assert list(classifier.feature_shapes.items()) == [(f"layer{n}", shape) for n, shape in enumerate(shapes, 1)]
     features = backbone(IMAGES * SCALE + OFFSET).numpy()
     kernel, bias = classifier.stages[-1].get_weights()
-    expected = (features[:, 0] if kind == "vit" else features.mean(axis=(1, 2))) @ kernel + bias
+    expected = (features[:, 0] if kind == "vit" else features.reshape(2, -1, len(kernel)).mean(axis=1)) @ kernel + bias
     np.testing.assert_allclose(classifier(IMAGES), expected, rtol=1e-3, atol=1e-4)
 
     classifier.stages[0].trainable = False

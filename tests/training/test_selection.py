@@ -50,6 +50,16 @@ def test_diwa_averages_branches_that_each_start_from_the_trunk(start, ends):
     assert weight.numpy().item() == pytest.approx(np.mean(ends))
 
 
+def test_swad_says_when_it_found_no_valley(caplog):
+    weight, swad = selecting(select="swad", steps=10, validations=10)
+    for step in range(1, 11):
+        weight.assign([[step]])
+        swad.after_step(step - 1, step)
+        swad.after_validation(step, 0.5, 1 / step)
+    assert (swad.apply([]), weight.numpy().item()) == (10, 10)
+    assert "still falling" in caplog.text
+
+
 def test_swad_asks_for_a_curve():
     with pytest.raises(dgtf.InputError, match="train.validations to 10"):
         TrainSettings.parse({"select": "swad"})

@@ -108,8 +108,8 @@ def _answer(result: dict[str, Any], marks: dict[str, Marks], unseen: list[Site])
 
 def _adapted_reasons(result: dict[str, Any], validation: Marks) -> str:
     return (
-        "This model has seen images of the site that it was adapted to, so nothing here says how it does at a site "
-        f"that it has not seen. Its {metric_name(result['metric'])} on the validation images below is "
+        "Nothing here says how it does at a site that it has not seen: the report of the run that it came from does. "
+        f"Its {metric_name(result['metric'])} on the validation images below is "
         f"{stated(validation.score(result['metric']))}."
     )
 

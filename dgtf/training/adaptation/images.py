@@ -1,5 +1,6 @@
 """The images that adapting reads: the site's, and some of the run's own."""
 
+import logging
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ from dgtf.findings import warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run
+
+log = logging.getLogger(__name__)
 
 FEWEST_UNLABELLED, MOST_UNLABELLED = 32, 1024
 FOLDS = 3
@@ -43,11 +46,15 @@ def site_rows(run: Run, data: str | Path, image_folder: str | Path | None, *, la
     return rows
 
 
-def load_site(rows: Index, classifier: Classifier, *, labelled: bool) -> Examples:
-    """One of each picture: a copy in another fold would flatter the cross-validation."""
+def load_site(run: Run, rows: Index, classifier: Classifier, *, labelled: bool) -> Examples:
+    """One of each picture: a copy in another fold, or among the run's own, would flatter the cross-validation."""
     site = _load(rows, classifier)
     warn_of(inspection.unreadable_findings("site", site.unreadable))
     site = site[np.sort(np.unique(site.images.fingerprints.astype(str), return_index=True)[1])]
+    met = {row[4] for role in ("train", "validation") for row in run.split[role] if len(row) > 4}
+    if labelled and (is_met := np.isin(site.images.fingerprints.astype(str), list(met))).any():
+        log.warning("The run was trained or validated on %d of these images, so they are left out.", is_met.sum())
+        site = site[~is_met]
     if not labelled and len(site) < FEWEST_UNLABELLED:
         raise InputError(
             f"Adapting without labels needs {FEWEST_UNLABELLED} different readable images, and is best with 128 or "

@@ -53,7 +53,7 @@ def adapt(
     _check(origin, out)
     rows = images.site_rows(origin, data, image_folder, labelled=labelled)
     root, classifier = None if sources is None else open_data(locate(sources)).root, origin.load_classifier()
-    site = images.load_site(rows, classifier, labelled=labelled)
+    site = images.load_site(origin, rows, classifier, labelled=labelled)
     validation = images.load_sources(origin, "validation", root, classifier)
     observe, classes = Observer(classifier), classifier.class_names
     if labelled or find_shift(run_reference(origin, root), observe(site), site.index.files, classes).shifted:
