@@ -56,7 +56,7 @@ def _stage_ends(backbone: keras.Model, image_size: tuple[int, int], *, has_maps:
     for place, call in enumerate(calls, start=1):
         if (needed_until <= place and len(call.outputs) == 1) or place == len(calls):
             x, start = BackbonePart(backbone, start, place)(x), place
-            if len(x.shape) == (4 if has_maps else 3):
+            if len(x.shape) == (4 if has_maps else 3) and not isinstance(call.operation, layers.ZeroPadding2D):
                 ends[x.shape[1:3] if has_maps else place] = place
         needed_until = max(needed_until, *(last_use.get(id(tensor), place) for tensor in call.outputs))
     return list(ends.values())[-_MAP_STAGES if has_maps else 0 :]

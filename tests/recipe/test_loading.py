@@ -18,10 +18,18 @@ def test_every_builtin_recipe_is_valid_says_how_to_run_it_and_survives_being_wri
 
 @pytest.mark.parametrize("family", ["digits4_", "custom_"])
 def test_a_familys_recipes_share_one_budget(family):
-    recipes = [load_recipe(name) for name in builtin_recipes() if name.startswith(family) and "best" not in name]
-    assert (
-        len({(r.train.steps, r.train.batch_size, r.train.optimizer, r.model, r.data.image_size) for r in recipes}) == 1
-    )
+    names = [
+        name
+        for name in builtin_recipes()
+        if name.startswith(family) and not name.endswith(("best", "best_cpu", "phone"))
+    ]
+    budgets = set()
+    for recipe in map(load_recipe, names):
+        train = recipe.train
+        is_averaged = train.select in ("swad", "diwa")  # Which takes the place of the falling rate.
+        optimizer = train.optimizer.model_copy(update={"schedule": "cosine"} if is_averaged else {})
+        budgets.add((train.steps, train.batch_size, optimizer, recipe.model, recipe.data.image_size))
+    assert len(budgets) == 1
 
 
 def test_pacs_vdn_paper_has_the_papers_settings():
