@@ -51,6 +51,7 @@ def test_every_public_name_exists():
     assert all(getattr(dgtf, name).__name__ == name for name in dgtf.__all__)
 
 
+@pytest.mark.slow
 def test_a_classifier_loads_after_a_bare_import(finished_run):
     script = "import sys, dgtf, keras; print(keras.saving.load_model(sys.argv[1]).image_size)"
     done = subprocess.run(

@@ -5,12 +5,14 @@ import time
 
 import keras
 import numpy as np
+import pytest
 
 import dgtf
 from dgtf.training.checkpoints import saved_in
 from tests.helpers import TINY_VDN, flat, tiny_recipe
 
 
+@pytest.mark.slow
 def test_auglearn_over_vdn_killed_at_random_moments_ends_as_an_undisturbed_run(domains, tmp_path):
     """The pairing has every kind of state: three auxiliary optimizers, slower updates, dropout and crops."""
     vdn = {"name": "vdn", "networks": "compact", "critic_every": 2, "task_trains_generator": False, **TINY_VDN}

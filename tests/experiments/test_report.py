@@ -236,6 +236,7 @@ def test_every_released_figure_is_still_drawn(finished_run, tmp_path):
     assert [figures.style_swaps(), figures.interpolations(), figures.failed_swaps(), figures.augmented()] == [None] * 4
 
 
+@pytest.mark.slow
 def test_a_vdn_export_has_the_operators_and_size_of_an_erm_export(vdn_run, finished_run):
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 

@@ -58,6 +58,7 @@ def test_a_bad_space_is_refused_before_any_trial(domains, tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_chief_and_two_workers_find_the_same_trials_with_the_target_overwritten(domains, tmp_path):
     data = shutil.copytree(domains, tmp_path / "data")
     (tmp_path / "tiny.toml").write_text(

@@ -95,6 +95,7 @@ def test_the_augmented_share_keeps_its_labels(share, count):
     np.testing.assert_array_equal(batch.labels[8:], sources.labels.numpy()[originals])
 
 
+@pytest.mark.slow
 def test_the_augmenter_descends_the_hypergradient_at_the_classifiers_new_weights():
     method = make(neumann_terms=3, neumann_step=0.05, inner_steps=2, augmented_share=1.0, keep_raw=False)
     method.step.assign(1)
@@ -115,6 +116,7 @@ def test_the_augmenter_descends_the_hypergradient_at_the_classifiers_new_weights
     np.testing.assert_allclose(change, -0.1 * flat(expected), atol=1e-6, rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_the_pseudo_target_never_trains_the_classifier_and_the_augmenter_waits_for_the_episodes_end():
     outcomes = []
     for spoil in (False, True):
@@ -149,6 +151,7 @@ def test_without_meta_learning_the_augmenter_descends_the_loss_on_the_augmented_
     assert learned < method.outer_loss(target.with_images(method.augmenter(target.images)))
 
 
+@pytest.mark.slow
 def test_an_exploding_series_is_reported_and_never_reaches_the_weights():
     method = make(neumann_terms=4, neumann_step=1e4)
     before = flat(method.augmenter.weights)

@@ -110,6 +110,7 @@ def loss_of(method, size):
     return loss
 
 
+@pytest.mark.slow
 def test_hessian_products_pass_through_resnets_batch_norm_and_pooling(float64):
     classifier = BACKBONES["resnet18"](ModelSettings(), image_size=(32, 32), class_names=["a", "b", "c"])
     assert product_error(loss_of(dgtf.ERM(classifier), (32, 32)), classifier.trainable_weights) < 1e-4

@@ -25,6 +25,7 @@ def test_erm_steps_as_keras_does_with_the_users_loss_weights_and_regularizers():
     np.testing.assert_allclose(flat(copy.weights), flat(plain.weights), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vdn", "auglearn"])
 def test_ordinary_callbacks_validation_and_batches_of_unknown_size(name, tmp_path):
     classifier = tiny_classifier()

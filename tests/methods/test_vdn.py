@@ -254,6 +254,7 @@ def test_a_step_passes_each_input_once_and_finds_the_critics_gradients_only_in_t
     assert count(in_branch, "Conv2DBackpropFilter", "image_critic") == 2 * convolutions
 
 
+@pytest.mark.slow
 def test_the_critics_move_only_on_their_steps():
     method = make(critic_every=3)
     step, moved = tf.function(method.train_step), []

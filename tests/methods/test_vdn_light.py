@@ -93,6 +93,7 @@ def test_in_the_warm_up_the_generator_only_learns_to_draw(total_steps, step, sha
     assert {name: float(method.weighted({name: tf.ones(())})) for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_generator_learns_to_rebuild_and_says_so_if_it_does_not():
     blocks = np.random.default_rng(0).uniform(0, 255, (12, 3, 3, 1)).repeat(4, 1).repeat(4, 2).repeat(3, 3)
     data = dataset(steps=1).map(lambda inputs, labels: ({**inputs, "images": blocks}, labels)).repeat(110)

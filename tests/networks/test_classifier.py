@@ -72,6 +72,7 @@ def test_pretrained_resnet_has_kerashubs_features():
     assert classifier.feature_shapes[method.split] == (8, 6, 128)
 
 
+@pytest.mark.slow
 def test_densenet_splits_at_stride_8_and_pads_as_torchvision():
     classifier = BACKBONES["densenet121"](ModelSettings(), image_size=(96, 96), class_names=["a", "b"])
     assert sum(np.prod(weight.shape) for weight in classifier.trainable_weights) == 6_955_906  # VDN's Table 14.

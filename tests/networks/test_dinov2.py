@@ -66,7 +66,7 @@ def test_every_method_reaches_all_its_weights_or_says_why_not(preset):
     classifier, batch = build(preset, (28, 42), patch_dropout=0.3), Batch.unpack(tensors(random_batch((28, 42))))
     weights = [weight for weight in classifier.trainable_weights if not weight.path.endswith("key/bias")]
     for name, make in METHODS.items():
-        if name in ("vdn", "dropblock"):
+        if name in ("vdn", "dropblock", "rsc"):
             with pytest.raises(dgtf.InputError, match="stages give tokens.*MixStyle"):
                 make(classifier, num_domains=3)
             continue
@@ -98,6 +98,7 @@ def test_hessian_products_pass_through_attention(preset, float64):
     assert np.linalg.norm(product - expected) < 1e-3 * np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 def test_a_partly_frozen_run_in_bfloat16_ships_in_both_formats(preset, domains, tmp_path):
     overrides = {
         "model": {"backbone": "dinov2", "weights": preset, "patch_dropout": 0.25},

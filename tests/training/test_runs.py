@@ -98,6 +98,7 @@ def test_nothing_in_the_target_changes_a_weight_or_costs_the_model(finished_run,
     assert "12 target images cannot be read" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_stopped_run_saves_refuses_changes_and_ends_as_an_undisturbed_one(
     finished_run, domains, tmp_path, monkeypatch, caplog
 ):

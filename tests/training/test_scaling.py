@@ -49,6 +49,7 @@ def ending(process):
     return process.returncode, said
 
 
+@pytest.mark.slow
 def test_two_devices_and_two_workers_find_the_gradients_of_one_device(strategy, tmp_path):
     saved = [tmp_path / f"{index}.npz" for index in range(2)]
     with workers(*(["tests.training.gradients", path] for path in saved)) as processes:
@@ -65,6 +66,7 @@ def test_two_devices_and_two_workers_find_the_gradients_of_one_device(strategy, 
             assert np.linalg.norm(found[key] - expected) < 1e-4 * np.linalg.norm(expected), key
 
 
+@pytest.mark.slow
 def test_workers_refuse_other_images_survive_a_loss_and_stop_together(domains, strategy, tmp_path):
     overrides = {"train.steps": 400, "train.checkpoint_every": 10, "train.steps_per_execution": 2, "data.flip": True}
     recipe = tiny_recipe(domains, {**overrides, "train.optimizer.name": "sgd"})
