@@ -55,10 +55,15 @@ def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
 
 
 def fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
-    """The divisor of the logits under which the labels are most likely."""
+    """The divisor of the logits under which the labels are most likely.
+
+    Each label is doubted by 1 / (count + 2), as in Platt's scaling: a few right answers do not justify certainty.
+    """
     labels, logits = labels[labels >= 0], logits[labels >= 0].astype(float)
+    doubt, is_label = 1 / (len(labels) + 2), labels[:, None] == np.arange(logits.shape[1])
+    wanted = np.where(is_label, 1 - doubt, doubt / (logits.shape[1] - 1))
 
     def surprise(temperature: float) -> float:
-        return -log_softmax(logits / temperature, axis=1)[np.arange(len(labels)), labels].mean()
+        return -(wanted * log_softmax(logits / temperature, axis=1)).sum(axis=1).mean()
 
     return float(minimize_scalar(surprise, bounds=_TEMPERATURES).x)

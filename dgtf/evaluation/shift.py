@@ -19,11 +19,15 @@ UNFAMILIAR = 0.05
 _CHANCE_FACTOR = 2.0
 _SMALLEST_DISTANCE = 1.0
 _LEAST_FAMILIAR = 10
+_FEWEST_KNOWN = 50
+_TOO_FEW = (
+    f" But under {_FEWEST_KNOWN} validation images show what the sources look like, so even a large one can be missed."
+)
 _WORDS = {
     "brightness": ("darker", "brighter"),
     "contrast": ("lower in contrast", "higher in contrast"),
     "saturation": ("greyer", "more colourful"),
-    "red over blue": ("bluer", "redder"),
+    "red over blue": ("cooler in colour", "warmer in colour"),
     "green over magenta": ("more magenta", "greener"),
     "sharpness": ("smoother", "sharper or noisier"),
 }
@@ -78,7 +82,8 @@ def find_shift(reference: Reference, outputs: Outputs, files: Sequence[Path], cl
     rows = np.concatenate([reference.looks, reference.sizes], axis=1).T.tolist()
     return Shift(
         shifted=distance > limit,
-        summary=_summary(len(files), distance, limit, source_distances, between),
+        summary=_summary(len(files), distance, limit, source_distances, between)
+        + (_TOO_FEW if distance <= limit and is_thin(reference) else ""),
         differences=[
             *_size_differences(reference, size),
             *_look_differences(reference, looks),
@@ -108,6 +113,11 @@ def find_shift(reference: Reference, outputs: Outputs, files: Sequence[Path], cl
         ],
         unreadable={},
     )
+
+
+def is_thin(reference: Reference) -> bool:
+    """Whether it was fitted on so few images that finding no shift means little."""
+    return bool(reference.cells.counts.sum() < _FEWEST_KNOWN)
 
 
 def distance_and_limit(cells: Cells, codes: np.ndarray) -> tuple[float, float]:

@@ -59,4 +59,8 @@ def preview(recipe: Recipe) -> Image.Image:
         for layer in layers:
             images = layer(images, training=True)
         sheet[f"draw {draw}"] = np.asarray(images)
-    return contact_sheet(sheet, _CELL, list(plain.index.domains))
+    return contact_sheet(
+        sheet,
+        _CELL,
+        [f"{domain}: {label}" for domain, label in zip(plain.index.domains, plain.index.labels, strict=True)],
+    )

@@ -35,3 +35,9 @@ def test_fgsm_flips_a_linear_model_exactly_when_the_step_passes_the_margin():
     images = np.array([103, 110, 94, 90]).reshape(4, 1, 1, 1) * np.ones(3, np.uint8)
     flipped = fgsm_success(dgtf.Classifier.from_model(model), images, np.array([1, 1, 0, 1]), [2, 4, 8, 16])
     np.testing.assert_allclose(flipped, [0, 1 / 3, 2 / 3, 1])
+
+
+def test_a_few_right_answers_give_laplaces_confidence_and_not_certainty():
+    labels = np.arange(9) % 3
+    odds = np.exp(4 / fit_temperature(labels, 4 * np.eye(3)[labels]))
+    assert odds / (odds + 2) == pytest.approx(10 / 11, abs=1e-3)

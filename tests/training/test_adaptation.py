@@ -149,7 +149,9 @@ def test_an_adapted_run_is_an_ordinary_one_that_claims_nothing_of_unseen_sites(f
 
 
 @pytest.mark.slow
-def test_images_of_the_sources_leave_the_model_as_it_was(finished_run, domains, tmp_path):
+def test_images_of_the_sources_leave_the_model_as_it_was(finished_run, domains, tmp_path, monkeypatch):
+    assert "even a large one can be missed" in dgtf.shift(finished_run, domains / "green").summary
+    monkeypatch.setattr("dgtf.evaluation.shift._FEWEST_KNOWN", 20)
     adaptation = dgtf.adapt(finished_run, domains / "green", out=tmp_path / "kept")["adaptation"]
     assert not adaptation["applied"]
     assert "no shift was found" in adaptation["summary"]

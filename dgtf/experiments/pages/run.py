@@ -108,7 +108,7 @@ def _answer(result: dict[str, Any], marks: dict[str, Marks], unseen: list[Site])
 
 def _adapted_reasons(result: dict[str, Any], validation: Marks) -> str:
     return (
-        "Nothing here says how it does at a site that it has not seen: the report of the run that it came from does. "
+        "Nothing here says how it does at a site that it has not seen. "
         f"Its {metric_name(result['metric'])} on the validation images below is "
         f"{stated(validation.score(result['metric']))}."
     )

@@ -14,7 +14,7 @@ from dgtf.errors import InputError
 from dgtf.evaluation.evidence import RunEvidence, calibrate, run_reference, stand_ins, unlabelled
 from dgtf.evaluation.outputs import Observer
 from dgtf.evaluation.scores import MEASURES, score, score_by_domain
-from dgtf.evaluation.shift import find_shift
+from dgtf.evaluation.shift import find_shift, is_thin
 from dgtf.findings import ADAPTED, TARGET_AT_CHANCE, Finding, findings_in
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
@@ -56,7 +56,8 @@ def adapt(
     site = images.load_site(origin, rows, classifier, labelled=labelled)
     validation = images.load_sources(origin, "validation", root, classifier)
     observe, classes = Observer(classifier), classifier.class_names
-    if labelled or find_shift(run_reference(origin, root), observe(site), site.index.files, classes).shifted:
+    reference = run_reference(origin, root)
+    if labelled or is_thin(reference) or find_shift(reference, observe(site), site.index.files, classes).shifted:
         verdict = _fit(origin, root, classifier, site, validation, labelled=labelled)
     else:
         verdict = judging.Verdict("no shift was found between these images and its sources")
@@ -108,6 +109,8 @@ def _summary(origin: Run, site: Examples, verdict: judging.Verdict, *, labelled:
     model, name = f"This is the model of a run of {origin.result['recipe']}", site.index.domains[0]
     what = f"{len(site)} {'labelled' if labelled else 'unlabelled'} images from '{name}'"
     scores = "Without labels, its accuracy there is not known."
+    if not verdict.refusal:
+        scores += " If a few classes are most of the site's images, it may have fallen: label some, and evaluate both."
     if labelled:
         metric = origin.result["metric"].replace("_", " ")
         scores = f"Cross-validated on them, {metric} goes from {percent(verdict.before)} to {percent(verdict.after)}."
