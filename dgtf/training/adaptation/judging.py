@@ -36,7 +36,7 @@ def without_labels(fitter: Fitter, site: Examples, validation: Examples) -> Verd
     fitter.fit(site)
     if not information(fitter.probabilities(site)) > before - _LARGEST_BLUR:
         return Verdict("its answers would tell the images apart less clearly")
-    if is_trained and (left := accuracy()) < known - _LARGEST_LOSS:
+    if is_trained and (left := accuracy()) < known - max(_LARGEST_LOSS, 1.5 / len(checked.labels)):
         return Verdict(f"its accuracy on the sources would fall from {percent(known)} to {percent(left)}")
     return Verdict()
 
