@@ -39,7 +39,9 @@ class RandomFlip(Augmentation):
     """Mirrors half of the images, left to right."""
 
     def vary(self, images: tf.Tensor) -> tf.Tensor:
-        return tf.where(self.chance(images, 0.5), tf.reverse(images, [2]), images)
+        columns = tf.range(tf.shape(images)[2])
+        order = tf.where(self.chance(images, 0.5)[:, :, 0, 0], columns[::-1], columns)
+        return tf.ensure_shape(tf.gather(images, order, axis=2, batch_dims=1), images.shape)
 
 
 @keras.saving.register_keras_serializable("dgtf")

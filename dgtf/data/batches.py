@@ -129,4 +129,6 @@ def training_batches(
     # A parallel map reads ahead too. `prefetch` would warn of starvation at every compilation and validation.
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
+    # There is nothing to tune. The tuner's thread can miss the end of the data, and hold `fit` for up to a minute.
+    options.autotune.enabled = False
     return tf.data.Dataset.range(steps.start, steps.stop).map(batch, num_parallel_calls=2).with_options(options)

@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dgtf.networks import folding, hardware
+from dgtf.networks import folding, hardware, patches
 
 # For each side of an output tile, the points at which its polynomials are evaluated.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # The fewest channels and the longest side. Beyond them, transforming the tiles costs more than the products save.
-_LIMITS = {"float32": (48, 28), "bfloat16": (256, 8)}
+_LIMITS = {"float32": (48, 28), "bfloat16": (128, 14)}
 
 
 @keras.saving.register_keras_serializable("dgtf")
@@ -28,6 +28,8 @@ class WinogradConv2D(keras.layers.Conv2D):
             outputs = convolve(inputs, tf.convert_to_tensor(self.kernel))
         elif self.compute_dtype == "float32":
             outputs = self.convolution_op(inputs, self.kernel)
+        elif self._suits_patches(inputs):
+            outputs = patches.convolve(inputs, tf.convert_to_tensor(self.kernel), self.strides)
         else:
             return super().call(inputs)
         # Not `bias_add`: in float32, oneDNN would fuse its gradient into the kernel's, which then takes twice as long.
@@ -59,6 +61,13 @@ class WinogradConv2D(keras.layers.Conv2D):
         is_plain = form == ((3, 3), (1, 1), (1, 1), 1, "same") and None not in (height, width)
         fewest_channels, longest_side = _LIMITS[self.compute_dtype]
         return is_plain and max(height, width) <= longest_side and min(channels, self.filters) >= fewest_channels
+
+    def _suits_patches(self, inputs: tf.Tensor) -> bool:
+        """As a ResNet's deeper convolutions with a stride do."""
+        is_plain = (self.dilation_rate, self.groups, self.padding) == ((1, 1), 1, "valid") and None not in inputs.shape[
+            1:
+        ]
+        return hardware.has_bfloat16() and is_plain and self.strides != (1, 1) and inputs.shape[-1] >= 64
 
 
 def _is_the_faster_way() -> bool:

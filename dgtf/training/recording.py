@@ -95,9 +95,7 @@ class Recorder:
         classifier = float32_copy(trainer.method.classifier) if method is None else method.classifier
         observe = Observer(classifier)
         also = stand_ins(classifier, observe, trainer.train.index, trainer.validation.index)
-        outputs = trainer.validation_outputs
-        if outputs is None or trainer.method.compute_dtype != "float32":
-            outputs = observe(trainer.validation, "Validating")
+        outputs = trainer.validation_outputs or observe(trainer.validation, "Validating")
         evidence = calibrate(classifier, trainer.validation, outputs, also)
         _save(classifier, run.classifier_file)
         if method is not None:

@@ -23,6 +23,7 @@ from dgtf.evaluation.inference import Logits
 from dgtf.evaluation.outputs import Observer, Outputs
 from dgtf.evaluation.scores import score
 from dgtf.methods.catalogue import METHODS
+from dgtf.networks.precision import float32_copy
 from dgtf.training import checkpoints, devices, memory
 from dgtf.training.assembly import assemble
 from dgtf.training.frozen import ERMOnFeatures, with_features
@@ -70,7 +71,7 @@ class Trainer:
         self._stored = recipe.train.freeze if isinstance(self.method, ERMOnFeatures) else ""
         classifier = self.method.classifier
         self._evaluate = Logits(classifier, after=self._stored) if self._stored else Observer(classifier)
-        self.validation_outputs: Outputs | None = None  # Kept only while they are those of the current weights.
+        self.validation_outputs: Outputs | None = None  # Kept only if they are those of the model that ships.
         self.validation_loss = math.nan
         self.journal = Journal()
         self.selected_step = 0
@@ -135,8 +136,6 @@ class Trainer:
                         self.batches(steps), steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[monitor]
                     )
         self.selected_step = self.selection.apply(self._clean_batches())
-        if self.recipe.train.select != "last":
-            self.validation_outputs = None
 
     def batches(self, steps: range) -> tf.data.Dataset:
         replicas = self.replicas
@@ -153,9 +152,13 @@ class Trainer:
 
     def validate(self) -> float:
         examples = self._validation_sample() or self._validation_inputs
-        logits = self._evaluate(examples, "Validating")
+        is_shipped = self.step == self.recipe.train.steps and self.recipe.train.select == "last" and not self._stored
+        evaluate = self._evaluate
+        if is_shipped and self.method.compute_dtype != "float32":
+            evaluate = Observer(float32_copy(self.method.classifier))
+        logits = evaluate(examples, "Validating")
         if isinstance(logits, Outputs):
-            self.validation_outputs, logits = logits if examples is self.validation else None, logits.logits
+            self.validation_outputs, logits = logits if is_shipped else None, logits.logits
         if not np.isfinite(logits).all():
             raise RunError(f"The logits are not finite after step {self.step}. Lower train.optimizer.learning_rate.")
         known = np.flatnonzero(examples.labels >= 0)

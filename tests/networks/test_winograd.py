@@ -1,9 +1,11 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from dgtf.networks import hardware, winograd
+from dgtf.networks import hardware, patches, winograd
 
 
 def with_derivatives(convolve, maps, kernel):
@@ -65,3 +67,26 @@ def test_in_bfloat16_the_layer_is_within_a_hundredth_of_float32(monkeypatch):
     expected = tf.nn.conv2d(maps, layer.kernel, 1, "SAME")
     direct = tf.cast(layer(maps), tf.float32)
     assert np.linalg.norm(direct - expected) < np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("size", "strides"), [((3, 3), (2, 2)), ((1, 1), (2, 2)), ((2, 3), (3, 1))])
+def test_the_gradient_by_patches_is_the_direct_one_to_two_derivatives(size, strides):
+    random = np.random.default_rng(0)
+    maps = tf.constant(random.normal(size=(3, 8, 9, 4)), tf.float32)
+    kernel = tf.constant(random.normal(size=(*size, 4, 5)) / 4, tf.float32)
+    expected = with_derivatives(lambda maps, kernel: tf.nn.conv2d(maps, kernel, strides, "VALID"), maps, kernel)
+    derived = tf.function(lambda maps: with_derivatives(partial(patches.convolve, strides=strides), maps, kernel))
+    graph = derived.get_concrete_function(tf.TensorSpec([None, 8, 9, 4]))
+    for found, direct in zip(graph(maps), expected, strict=True):
+        assert np.linalg.norm(found - direct) < 2e-5 * np.linalg.norm(direct)
+
+
+@pytest.mark.skipif(not hardware.has_bfloat16(), reason="needs bfloat16 in hardware")
+def test_in_bfloat16_a_layer_with_a_stride_has_the_gradient_of_keras_own(monkeypatch):
+    monkeypatch.setattr(winograd, "_is_the_faster_way", lambda: True)
+    layer = winograd.WinogradConv2D(8, 3, strides=2, dtype="mixed_bfloat16")
+    maps = keras.random.normal((2, 9, 9, 64), seed=0)
+    with tf.GradientTape(persistent=True) as tape:
+        losses = [tf.reduce_sum(tf.cast(layer(maps, training=each), tf.float32) ** 2) for each in (True, False)]
+    found, expected = (tape.gradient(loss, layer.kernel) for loss in losses)
+    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
