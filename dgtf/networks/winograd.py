@@ -12,7 +12,7 @@ from dgtf.networks import folding, hardware, patches
 # For each side of an output tile, the points at which its polynomials are evaluated.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # The fewest channels and the longest side. Beyond them, transforming the tiles costs more than the products save.
-_LIMITS = {"float32": (48, 28), "bfloat16": (128, 14)}
+_LIMITS = {"float32": (48, 28), "bfloat16": (256, 14)}
 
 
 @keras.saving.register_keras_serializable("dgtf")
