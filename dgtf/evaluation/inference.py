@@ -1,6 +1,7 @@
 """Running a classifier over many images."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -38,8 +39,12 @@ def on_arrays(
 
     def run(images: np.ndarray) -> np.ndarray:
         folds.refresh()
-        parts = 1 if hardware.has_gpu() else max(1, min(round(images.size / _VALUES_AT_ONCE), len(images) // 2))
-        return np.concatenate([concrete(tf.constant(part)).numpy() for part in np.array_split(images, parts)])
+        pairs = 0 if hardware.has_gpu() else min(round(images.size / (2 * _VALUES_AT_ONCE)), len(images) // 4)
+        if not pairs:
+            return concrete(tf.constant(images)).numpy()
+        with ThreadPoolExecutor(2) as pool:  # One part's operations fill the gaps between the other's.
+            parts = pool.map(lambda part: concrete(tf.constant(part)).numpy(), np.array_split(images, 2 * pairs))
+            return np.concatenate(list(parts))
 
     return run
 
