@@ -1,7 +1,8 @@
 """Checks an AugLearn run's hypergradient against what it predicts, on the run's own network and images.
 
-For each episode, the augmenter takes a small step against its hypergradient, or none. The classifier then trains on the
-pseudo sources from the same weights and with the same noise, and the pseudo target's loss is compared.
+For each episode, the classifier trains on the pseudo sources, and the hypergradient is taken where it ends. The augmenter
+takes a small step against it. The classifier trains again from the same weights and with the same noise, and the pseudo
+target's loss is compared.
 """
 
 import argparse
@@ -15,8 +16,8 @@ from dgtf.data.batches import Examples
 from dgtf.runs import Run
 
 
-def outer_loss_after_training(method: dgtf.AugLearn, batch: dgtf.Batch, rate: float) -> tf.Tensor:
-    """An episode of SGD with momentum, which changes no variable."""
+def after_training(method: dgtf.AugLearn, batch: dgtf.Batch, rate: float) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """The weights and the outer loss after an episode of SGD with momentum. It changes no variable."""
     (sources, target), weights = method.split_episode(batch), method.classifier.trainable_weights
     with method.sandbox("inner"):
         examples, _ = method.training_batch(sources)
@@ -28,7 +29,7 @@ def outer_loss_after_training(method: dgtf.AugLearn, batch: dgtf.Batch, rate: fl
         velocities = [0.9 * v + g for v, g in zip(velocities, tape.gradient(loss, values), strict=True)]
         values = [value - rate * velocity for value, velocity in zip(values, velocities, strict=True)]
     with method.sandbox("outer", list(zip(weights, values, strict=True))):
-        return method.outer_loss(target)
+        return values, method.outer_loss(target)
 
 
 def hypergradient(method: dgtf.AugLearn, batch: dgtf.Batch) -> list[tf.Tensor]:
@@ -53,10 +54,8 @@ def main() -> None:
     examples = Examples.load(run.rows("validation"), run.result["classes"], classifier.image_size, classifier.resize)
     members = [np.flatnonzero(examples.index.domains == name) for name in run.result["sources"]]
     rate = run.recipe["train"]["optimizer"]["learning_rate"]
-    slope, outcome = (
-        tf.function(partial(hypergradient, method)),
-        tf.function(partial(outer_loss_after_training, method)),
-    )
+    slope, train = (tf.function(partial(each, method)) for each in (hypergradient, after_training))
+    untrained = classifier.get_weights()
     random, start, changes = np.random.default_rng(0), method.augmenter.get_weights(), []
     domains = np.arange(run.result["batch_size"], dtype=np.int32) % count
     for episode in range(options.episodes):
@@ -64,10 +63,14 @@ def main() -> None:
         rows = np.array([random.choice(members[domain]) for domain in domains])
         parts = examples.images.read(rows).astype(np.float32), examples.labels[rows], domains
         batch = dgtf.Batch(*map(tf.constant, parts))
-        gradients, unmoved = slope(batch), outcome(batch, rate)
+        trained, unmoved = train(batch, rate)
+        for weight, value in zip(classifier.trainable_weights, trained, strict=True):
+            weight.assign(value)
+        gradients = slope(batch)
+        classifier.set_weights(untrained)
         scale = options.distance / tf.linalg.global_norm(gradients)
         method.augmenter.set_weights([weight - scale * g for weight, g in zip(start, gradients, strict=True)])
-        changes.append(float(outcome(batch, rate) - unmoved))
+        changes.append(float(train(batch, rate)[1] - unmoved))
         method.augmenter.set_weights(start)
         print(f"episode {episode}: outer loss {float(unmoved):.4f}, change {changes[-1]:+.5f}")
     print(f"The step lowered the outer loss in {np.sum(np.less(changes, 0))} of {len(changes)} episodes.")
