@@ -7,7 +7,6 @@ import csv
 import math
 import re
 import statistics
-from collections.abc import Iterable
 from pathlib import Path
 
 from dgtf.experiments.summary import Estimate, Summary
@@ -57,7 +56,7 @@ def table(name: str) -> str:
         minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
         timed = "-" if math.isnan(minutes) else f"{minutes:.1f}"
         lines.append([recipe, *cells, str(seeds), precisions, timed, published(recipe)])
-    return anchored(markdown_table(lines), summary.recipes)
+    return anchored(markdown_table(lines), name)
 
 
 def ablation(name: str) -> str:
@@ -68,11 +67,12 @@ def ablation(name: str) -> str:
         runs = [result for cell, result in summary.results.items() if cell.recipe == recipe]
         scores = [Estimate([100 * run[key] for run in runs]) for key in ("val_accuracy", "target_accuracy")]
         lines.append([recipe, *map(str, scores), str(len(runs))])
-    return anchored(markdown_table(lines), set(summary.recipes) - set(summary_of("digits4").recipes))
+    return anchored(markdown_table(lines), name)
 
 
-def anchored(table: str, recipes: Iterable[str]) -> str:
-    """Recipes' headers point to these anchors."""
+def anchored(table: str, name: str) -> str:
+    """Recipes' headers point to these anchors. A recipe of the main digits4 table has its anchor there."""
+    recipes = set(summary_of(name).recipes) - set(summary_of("digits4").recipes if name != "digits4" else ())
     for recipe in builtin_recipes().keys() & recipes:
         table = table.replace(f"| {recipe} |", f'| <a id="{recipe}"></a>{recipe} |')
     return table
