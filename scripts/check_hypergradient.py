@@ -1,8 +1,8 @@
 """Checks an AugLearn run's hypergradient against what it predicts, on the run's own network and images.
 
-For each episode, the classifier trains on the pseudo sources, and the hypergradient is taken where it ends. The augmenter
-takes a small step against it. The classifier trains again from the same weights and with the same noise, and the pseudo
-target's loss is compared.
+For each episode, the classifier trains on the pseudo sources, and the hypergradient is taken where it ends. The
+augmenter takes a small step against it. The classifier trains again from the same weights and with the same noise, and
+the pseudo target's loss is compared.
 """
 
 import argparse
