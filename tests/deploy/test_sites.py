@@ -31,7 +31,7 @@ def test_the_command_says_what_differs_and_goes_past_an_unreadable_image(finishe
     assert command("shift", finished_run, site, "--out", tmp_path / "a.json", "--sheet", tmp_path / "a.png") == 1
     found, printed = json.loads((tmp_path / "a.json").read_text("utf-8")), capsys.readouterr()
     assert (found["format"], found["shifted"], found["images"]) == (1, True, 36)
-    assert "They are redder than any source's" in printed.out
+    assert "They are warmer in colour than any source's" in printed.out
     assert found["least_familiar"][0]["path"] in printed.out
     assert list(found["unreadable"]) == [str(site / "broken.png")]
     assert found["measures"]["longer side"] == {"images": 27, "sources": {"blue": 27, "green": 27, "grey": 27}}
