@@ -154,12 +154,10 @@ class Reader:
     def __init__(self, request, patch):
         self.request, self.patch, self.names, self.unmade = request, patch, {"__name__": "page"}, dict(PROVIDED)
 
-    @property
-    def finished_run(self):
-        return self.request.getfixturevalue("finished_run")
-
     def follow(self, page, *, python=False, shell=False, until=None):
         """Checks each block before one that has `until`, and with `python` or `shell` also runs that kind."""
+        if python and not shell:  # Now: other tests share this run, so it must not be made small.
+            self.finished_run = self.request.getfixturevalue("finished_run")
         if python or shell:
             self._make_small()
         every = list(takewhile(lambda block: not (until and until in block.text), blocks_of(page)))
