@@ -64,9 +64,8 @@ class WinogradConv2D(keras.layers.Conv2D):
 
     def _suits_patches(self, inputs: tf.Tensor) -> bool:
         """As a ResNet's deeper convolutions with a stride do."""
-        is_plain = (self.dilation_rate, self.groups, self.padding) == ((1, 1), 1, "valid") and None not in inputs.shape[
-            1:
-        ]
+        form = (self.dilation_rate, self.groups, self.padding)
+        is_plain = form == ((1, 1), 1, "valid") and None not in inputs.shape[1:]
         return hardware.has_bfloat16() and is_plain and self.strides != (1, 1) and inputs.shape[-1] >= 64
 
 
