@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs" / "results"
 PAGES = (ROOT / "docs" / "results.md", ROOT / "README.md")
 _TABLE = re.compile(r"(<!-- (table|ablation|headline): ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BENCHMARKS_TARGETS = 4
 _NUMBERS = ("steps", "batch_size", "val_accuracy", "target_accuracy", "processor_seconds")
 
 
@@ -49,6 +50,7 @@ def table(name: str) -> str:
     summary = summary_of(name)
     (*header, _), *rows = summary.table()
     lines = [[*header, "Gain", "Seeds", "Precision", "Minutes", "Published"]]
+    is_whole = len(summary.targets) == _BENCHMARKS_TARGETS  # Published averages are over all of them.
     for recipe, *cells in rows:
         runs = {cell: result for cell, result in summary.results.items() if cell.recipe == recipe}
         seeds = len({cell.seed for cell in runs})
@@ -56,7 +58,7 @@ def table(name: str) -> str:
         minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
         timed = "-" if math.isnan(minutes) else f"{minutes:.1f}"
         lines.append([recipe, *cells, str(seeds), precisions, timed, published(recipe)])
-    return anchored(markdown_table(lines), name)
+    return anchored(markdown_table(lines if is_whole else [line[:-1] for line in lines]), name)
 
 
 def ablation(name: str) -> str:
