@@ -58,7 +58,7 @@ def table(name: str) -> str:
         minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
         timed = "-" if math.isnan(minutes) else f"{minutes:.1f}"
         lines.append([recipe, *cells, str(seeds), precisions, timed, published(recipe)])
-    return anchored(markdown_table(lines if is_whole else [line[:-1] for line in lines]), name)
+    return markdown_table(lines if is_whole else [line[:-1] for line in lines])
 
 
 def ablation(name: str) -> str:
@@ -69,15 +69,14 @@ def ablation(name: str) -> str:
         runs = [result for cell, result in summary.results.items() if cell.recipe == recipe]
         scores = [Estimate([100 * run[key] for run in runs]) for key in ("val_accuracy", "target_accuracy")]
         lines.append([recipe, *map(str, scores), str(len(runs))])
-    return anchored(markdown_table(lines), name)
+    return markdown_table(lines)
 
 
-def anchored(table: str, name: str) -> str:
-    """Recipes' headers point to these anchors. A recipe of the main digits4 table has its anchor there."""
-    recipes = set(summary_of(name).recipes) - set(summary_of("digits4").recipes if name != "digits4" else ())
-    for recipe in builtin_recipes().keys() & recipes:
-        table = table.replace(f"| {recipe} |", f'| <a id="{recipe}"></a>{recipe} |')
-    return table
+def anchored(page: str) -> str:
+    """Recipes' headers point to these anchors. Each is at the recipe's first row."""
+    for recipe in builtin_recipes():
+        page = page.replace(f"\n| {recipe} | ", f'\n| <a id="{recipe}"></a>{recipe} | ', 1)
+    return page
 
 
 def headline(names: str) -> str:
@@ -90,7 +89,8 @@ def headline(names: str) -> str:
 
 def tabulated(page: str) -> str:
     makers = {"table": table, "ablation": ablation, "headline": headline}
-    return _TABLE.sub(lambda found: f"{found[1]}\n{makers[found[2]](found[3])}\n{found[4]}", page)
+    page = _TABLE.sub(lambda found: f"{found[1]}\n{makers[found[2]](found[3])}\n{found[4]}", page)
+    return anchored(page) if "<!-- table: " in page else page
 
 
 if __name__ == "__main__":

@@ -20,8 +20,10 @@ def test_each_measured_recipe_points_to_its_row_and_has_the_budget_that_was_meas
     anchors = set(re.findall(r'<a id="(\w+)">', write_tables.PAGES[0].read_text("utf-8")))
     headers = "".join(path.read_text("utf-8") for path in builtin_recipes().values())
     assert set(re.findall(r"docs/results\.md#(\w+)", headers)) == anchors
-    shortened = write_tables.rows_of("*_112px*.csv")
-    assert {int(row["steps"]) * int(row["batch_size"]) for row in shortened} == {10_800}
+    shortened = []
+    for size, images in {112: 10_800, 224: 24_000}.items():
+        shortened += (rows := write_tables.rows_of(f"*_{size}px*.csv"))
+        assert {int(row["steps"]) * int(row["batch_size"]) for row in rows} == {images}
     for row in write_tables.rows_of("*.csv"):
         if row.get("finished") == "True" and row["recipe"] in builtin_recipes() and row not in shortened:
             train = load_recipe(row["recipe"]).train
