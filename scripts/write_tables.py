@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dgtf.experiments.summary import Estimate, Summary
 from dgtf.experiments.sweep import Cell, Sweep
-from dgtf.recipe.loading import builtin_recipes
+from dgtf.recipe.loading import builtin_recipes, load_recipe
 from dgtf.text import markdown_table
 
 ROOT = Path(__file__).parents[1]
@@ -80,10 +80,14 @@ def anchored(page: str) -> str:
 
 
 def headline(names: str) -> str:
-    lines = [["Recipe", "Measured", "Published"]]
-    for summary in map(summary_of, names.split()):
-        averages = {recipe: list(summary.averages(recipe).values()) for recipe in summary.recipes}
-        lines += [[recipe, str(Estimate(values)), published(recipe)] for recipe, values in averages.items() if values]
+    """Only the recipes that have every target. A table's name may end with a size that is not its recipes' own."""
+    lines = [["Recipe", "Measured", "At", "Published"]]
+    for name in names.split():
+        summary, size = summary_of(name), re.search(r"_(\d+)px$", name)
+        for recipe in summary.recipes:
+            if averages := list(summary.averages(recipe).values()):
+                side = size[1] if size else load_recipe(recipe).data.image_size[0]
+                lines.append([recipe, str(Estimate(averages)), f"{side} px", published(recipe)])
     return markdown_table(lines)
 
 

@@ -13,7 +13,8 @@ def test_the_tables_are_current_and_average_the_runs():
         assert write_tables.tabulated(page) == page, "Run scripts/write_tables.py."
     erm = [row for row in write_tables.rows_of("digits4*.csv") if row["recipe"] == "digits4_erm"]
     mean = 100 * statistics.fmean(float(row["target_accuracy"]) for row in erm)
-    assert f"| digits4_erm | {mean:.1f}" in write_tables.headline("digits4")
+    assert re.search(rf"\| digits4_erm \| {mean:.1f} ± [\d.]+ \| 32 px \|", write_tables.headline("digits4"))
+    assert write_tables.headline("sgd_112px").count("| 112 px |") == 2
 
 
 def test_each_measured_recipe_points_to_its_row_and_has_the_budget_that_was_measured():
