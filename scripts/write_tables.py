@@ -46,11 +46,15 @@ def published(recipe: str) -> str:
     return next((row["average"] for row in rows_of("published.csv") if row["recipe"] == recipe), "")
 
 
+def is_whole(summary: Summary) -> bool:
+    """Published averages are over all of a benchmark's targets."""
+    return len(summary.targets) == _BENCHMARKS_TARGETS
+
+
 def table(name: str) -> str:
     summary = summary_of(name)
     (*header, _), *rows = summary.table()
     lines = [[*header, "Gain", "Seeds", "Precision", "Minutes", "Published"]]
-    is_whole = len(summary.targets) == _BENCHMARKS_TARGETS  # Published averages are over all of them.
     for recipe, *cells in rows:
         runs = {cell: result for cell, result in summary.results.items() if cell.recipe == recipe}
         seeds = len({cell.seed for cell in runs})
@@ -58,7 +62,7 @@ def table(name: str) -> str:
         minutes = statistics.fmean(run["processor_seconds"] for run in runs.values()) / 60
         timed = "-" if math.isnan(minutes) else f"{minutes:.1f}"
         lines.append([recipe, *cells, str(seeds), precisions, timed, published(recipe)])
-    return markdown_table(lines if is_whole else [line[:-1] for line in lines])
+    return markdown_table(lines if is_whole(summary) else [line[:-1] for line in lines])
 
 
 def ablation(name: str) -> str:
@@ -85,7 +89,7 @@ def headline(names: str) -> str:
     for name in names.split():
         summary, size = summary_of(name), re.search(r"_(\d+)px$", name)
         for recipe in summary.recipes:
-            if averages := list(summary.averages(recipe).values()):
+            if is_whole(summary) and (averages := list(summary.averages(recipe).values())):
                 side = size[1] if size else load_recipe(recipe).data.image_size[0]
                 lines.append([recipe, str(Estimate(averages)), f"{side} px", published(recipe)])
     return markdown_table(lines)

@@ -17,6 +17,11 @@ def test_the_tables_are_current_and_average_the_runs():
     assert write_tables.headline("sgd_112px").count("| 112 px |") == 2
 
 
+def test_an_average_over_some_targets_is_no_headline():
+    assert "digits4_fact" in write_tables.table("rivals")
+    assert "digits4_fact" not in write_tables.headline("rivals")
+
+
 def test_each_measured_recipe_points_to_its_row_and_has_the_budget_that_was_measured():
     anchors = set(re.findall(r'<a id="(\w+)">', write_tables.PAGES[0].read_text("utf-8")))
     headers = "".join(path.read_text("utf-8") for path in builtin_recipes().values())
