@@ -36,14 +36,16 @@ class ColourJitter(_Jitter):
 
     def vary(self, images: tf.Tensor) -> tf.Tensor:
         brightness, contrast, saturation, hue = tf.split(self.draws(images, 4), 4, axis=-1)
-        images *= 1 + brightness
-        grey = tf.reduce_sum(images * _LUMA, axis=-1, keepdims=True)
-        images = grey + (1 + saturation) * (images - grey)
-        images += contrast * (images - tf.reduce_mean(grey, axis=[1, 2], keepdims=True))
+        # All four are affine, so it is enough to change pure red, green and blue, and then pass over the image once.
+        colours = (1 + brightness) * tf.eye(3, dtype=images.dtype)
+        grey = tf.reduce_sum(colours * _LUMA, axis=-1, keepdims=True)
+        colours = (1 + contrast) * (grey + (1 + saturation) * (colours - grey))
         # Rodrigues's rotation about the grey axis.
-        axis, angle = tf.reduce_mean(images, axis=-1, keepdims=True), 2 * np.pi * hue
-        across = (tf.roll(images, 1, axis=-1) - tf.roll(images, -1, axis=-1)) / 3**0.5
-        return tf.clip_by_value(axis + tf.cos(angle) * (images - axis) + tf.sin(angle) * across, 0, 255)
+        axis, angle = tf.reduce_mean(colours, axis=-1, keepdims=True), 2 * np.pi * hue
+        across = (tf.roll(colours, 1, axis=-1) - tf.roll(colours, -1, axis=-1)) / 3**0.5
+        colours = axis + tf.cos(angle) * (colours - axis) + tf.sin(angle) * across
+        offset = contrast * (tf.reduce_mean(images, axis=[1, 2], keepdims=True) @ grey)
+        return tf.clip_by_value(tf.einsum("bhwp,bpc->bhwc", images, colours[:, 0]) - offset, 0, 255)
 
 
 @keras.saving.register_keras_serializable("dgtf")

@@ -24,11 +24,11 @@ EVERY_KEY = {
 }
 
 
-def drawn(layer, *draws):
+def drawn(layer, *draws, images=IMAGES):
     """Its result when its uniform numbers are `draws`, one for each call."""
     queue = iter(draws)
     layer.noise.uniform = lambda shape: tf.broadcast_to(np.float32(next(queue)), shape)
-    return layer(IMAGES, training=True).numpy()
+    return layer(images, training=True).numpy()
 
 
 def test_a_resized_crop_is_bilinear_in_a_window_of_that_area_and_shape():
@@ -67,6 +67,13 @@ def test_colour_jitter_scales_as_pillow_does(place):
 def test_hue_turns_about_the_grey_axis():
     turn = Rotation.from_rotvec(2 * np.pi * 0.2 * np.ones(3) / np.sqrt(3)).as_matrix()
     np.testing.assert_allclose(drawn(dgtf.ColourJitter(0.2), [0.5, 0.5, 0.5, 1]), IMAGES @ turn.T, atol=1e-3)
+
+
+def test_the_four_changes_of_colour_at_once_are_the_four_in_turn():
+    draws, expected = np.array([0.2, 0.1, 0.3, 0.6]), IMAGES
+    for only in np.eye(4, dtype=bool):
+        expected = drawn(dgtf.ColourJitter(0.4), np.where(only, draws, 0.5), images=expected)
+    np.testing.assert_allclose(drawn(dgtf.ColourJitter(0.4), draws), expected, atol=1e-3)
 
 
 def test_stain_jitter_follows_beers_law_in_one_stain():
