@@ -9,7 +9,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 PARTIAL = ".partial-"
+_SCRATCH = re.compile(rf"(?P<name>{re.escape(PARTIAL)}[0-9a-f]{{8}})(-lock|\.[^.]*)?")
 
 
 def cache_folder(name: str) -> Path:
@@ -56,29 +57,65 @@ def stamp(path: Path) -> tuple[object, ...]:
 
 
 @contextmanager
-def scratch(parent: Path, name: str = "") -> Iterator[Path]:
-    """An unused path in `parent`. Whatever is still there afterwards is removed."""
+def scratch(parent: Path, suffix: str = "") -> Iterator[Path]:
+    """An unused path in `parent`. What is left there is removed: by the next process, if this one is killed."""
     parent.mkdir(parents=True, exist_ok=True)
-    path = parent / f"{PARTIAL}{uuid.uuid4().hex[:8]}{name}"
-    try:
-        yield path
-    finally:
-        remove(path)
+    clear_leftovers(parent)
+    name = f"{PARTIAL}{uuid.uuid4().hex[:8]}"
+    with _claim(parent, name, timeout=-1):
+        try:
+            yield parent / f"{name}{suffix}"
+        finally:
+            remove(parent / f"{name}{suffix}")
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Removes what killed processes left of their `scratch` paths. A living one still holds its lock."""
+    for path in list(folder.glob(f"{PARTIAL}*")):
+        if found := _SCRATCH.fullmatch(path.name):
+            with suppress(OSError), _claim(folder, found["name"], timeout=0):  # It is in use, or another user's.
+                remove(path)
+
+
+@contextmanager
+def _claim(folder: Path, name: str, timeout: float) -> Iterator[None]:
+    from filelock import FileLock
+
+    lock = folder / f"{name}-lock"
+    with FileLock(lock, timeout=timeout):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows keeps an open file.
+                lock.unlink()
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A path to make a file or folder at. It becomes `path` if the block succeeds."""
-    with scratch(path.parent, path.suffix) as partial:
+    """A path to make a file or a new folder at. It becomes `path`, or what that links to, if the block succeeds."""
+    target = path.resolve()
+    with scratch(target.parent, path.suffix) as partial:
         yield partial
         if partial.is_file():
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        if target.exists():
+            shutil.copymode(target, partial)  # A private file stays private.
+        partial.replace(target)
+
+
+@contextmanager
+def filling(folder: Path, last: str) -> Iterator[Path]:
+    """An empty folder whose entries move into `folder` if the block succeeds. `last` shows that all is there."""
+    with scratch(folder.resolve()) as staged:
+        staged.mkdir()
+        yield staged
+        for path in sorted(staged.iterdir(), key=lambda path: path.name == last):
+            path.replace(folder / path.name)
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from dgtf.stepping.method import Method
 
 FORMAT = 1
+_PARTS = frozenset(
+    {"result.json", "recipe.toml", "split.json", "history.json", "outputs.npz", "reference.npz"}
+    | {"classifier.keras", "method.keras", "checkpoints", "logs", "savedmodel"}
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,15 @@ class Run:
         path = Path(model).expanduser().resolve()
         runs = map(cls, [path, *path.parents[:2]])
         return next((run for run in runs if run.is_finished and run.split_file.is_file()), None)
+
+    @classmethod
+    def owning(cls, path: Path) -> "Run | None":
+        """The run, finished or not, that keeps a part of its record at this absolute path or around it."""
+        for part in (path, *path.parents):
+            run = cls(part.parent)
+            if part.name.casefold() in _PARTS and run.recipe_file.is_file() and run.split_file.is_file():
+                return run
+        return None
 
     def warn_if_untrained(self) -> None:
         warn_of(findings_in(self.result, *UNTRAINED))

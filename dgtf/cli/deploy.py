@@ -15,6 +15,7 @@ from dgtf.quiet import start_tensorflow
 from dgtf.text import percent
 
 _SHIFT_FORMAT = 1
+_PREDICTIONS_HEADER = r'(id,)?path,label,confidence(,p\([^,]*\)|,"p\(([^"]|"")*\)")*(,familiarity)?\r?\n'
 _image_folder = click.option(
     "--images", "image_folder", metavar="DIR", help="Where a manifest's ids lie, or a pattern: 'DIR/{id}.png'."
 )
@@ -71,9 +72,11 @@ def predict(
     MODEL is a run folder, a .keras or .tflite file, a SavedModel, http://HOST:8501/v1/models/NAME
     or grpc://HOST:8500/NAME. A manifest (CSV or TSV) may stand for the images: its ids and order are kept.
     """
-    _check_output("--out", out, "predictions.csv", images)
+    from dgtf import destinations, files
+
+    table = destinations.Kind.starting("a table of predictions", _PREDICTIONS_HEADER)
+    out = out and destinations.check_file(out, table, [model, *images, data])
     start_tensorflow()
-    from dgtf import files
     from dgtf.deploy.prediction import find_images, open_to_predict, predict_files
 
     listed = find_images(images, image_folder)

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from dgtf import files
+from dgtf import destinations, files
 from dgtf.data.decoding import UnreadableImage
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers
 from dgtf.deploy.card import model_card
-from dgtf.deploy.models import DESCRIPTION_FORMAT, REFERENCE, KerasModel, LiteModel, Model, SavedModel, versions
+from dgtf.deploy.models import DESCRIPTION_FORMAT, REFERENCE, TFLITE, KerasModel, LiteModel, Model, SavedModel, versions
 from dgtf.deploy.prediction import probabilities_of
 from dgtf.deploy.savedmodel import write_savedmodel
 from dgtf.deploy.tflite import write_tflite
-from dgtf.deploy.tflite_metadata import LABELS, labels_text
+from dgtf.deploy.tflite_metadata import LABELS, is_dgtfs, labels_text
+from dgtf.destinations import Kind
 from dgtf.errors import InputError, RunError
 from dgtf.evaluation.archives import write_arrays
 from dgtf.evaluation.evidence import run_reference
@@ -34,6 +35,8 @@ _SMALL_DRIFT = 0.02
 _DRIFT_LIMITS = {None: 1e-3, "float16": 0.02, "int8": 0.15}
 _ACCURACY_LIMIT = 0.03
 _CHANGED_LABELS_LIMIT = 0.05
+_DESCRIPTION = Kind.record("a model's description", "format", "class_names", "image_size", "resize")
+_CARD = Kind.starting("a model card", r"(?s)# Model card: .* exported by dgtf ")
 
 
 @dataclass(frozen=True)
@@ -75,15 +78,29 @@ def export(
         raise InputError("The format is savedmodel or tflite, and quantize is float16 or int8.")
     if quantize and format != "tflite":
         raise InputError("Only TFLite is quantized: add --format tflite.")
-    finished, root = Run.finished(run), None if data is None else open_data(locate(data)).root
+    finished, out = Run.finished(Path(run).expanduser()), destinations.check_folder(out, shared=True)
+    if (out / "saved_model.pb").exists():
+        raise InputError(f"{out} is a SavedModel. Give --out the folder that holds its versions, or another.")
+    if format == "tflite":
+        _check_tflite_files(out, finished.result["classes"])
+    root = None if data is None else open_data(locate(data)).root
     finished.warn_if_untrained()
     validation = finished.rows("validation", root)
     if not any(map(Path.exists, _spread(validation).files)):
         raise InputError(f"The run's images are no longer in {validation.root}. Say where they are with --data PATH.")
     publisher = Publisher(finished.load_classifier(), finished.result, finished.recipe, validation)
     if format == "savedmodel":
-        return publisher.savedmodel(Path(out), run_reference(finished, root))
-    return publisher.tflite(Path(out), quantize, finished.rows("train", root))
+        return publisher.savedmodel(out, run_reference(finished, root))
+    return publisher.tflite(out, quantize, finished.rows("train", root))
+
+
+def _check_tflite_files(folder: Path, class_names: list[str]) -> None:
+    described = destinations.check_file(folder / "classifier.json", _DESCRIPTION)
+    earlier = files.read_json(described, DESCRIPTION_FORMAT)["class_names"] if described.exists() else class_names
+    texts = [labels_text(names).encode().split() for names in (earlier, class_names)]
+    destinations.check_file(folder / LABELS, Kind("a list of labels", lambda path: path.read_bytes().split() in texts))
+    destinations.check_file(folder / "MODEL_CARD.md", _CARD)
+    destinations.check_file(folder / TFLITE, Kind("a model", is_dgtfs))
 
 
 class Publisher:
@@ -106,9 +123,8 @@ class Publisher:
         return replace(checked, path=published)
 
     def tflite(self, folder: Path, quantize: str | None, train: Index) -> Export:
-        with files.scratch(folder) as staged:
-            staged.mkdir()
-            model = staged / "classifier.tflite"
+        with files.filling(folder, last=TFLITE) as staged:
+            model = staged / TFLITE
             files.write_json(model.with_suffix(".json"), self._description(quantize))
             if quantize == "int8":
                 self._write_int8(model, self._pixels(_spread(train)))
@@ -116,8 +132,6 @@ class Publisher:
                 write_tflite(self.classifier, model, quantize)
             checked = self._check(LiteModel(model), model, quantize)
             self._describe(staged, f"TFLite, {quantize or 'float32'}", checked, quantize)
-            for path in sorted(staged.iterdir(), key=lambda path: path == model):
-                path.replace(folder / path.name)
         return replace(checked, path=folder / model.name)
 
     def _write_int8(self, path: Path, images: list[np.ndarray]) -> None:

@@ -28,7 +28,7 @@ from dgtf.recipe.loading import locate
 from dgtf.runs import Run, load_classifier
 
 DESCRIPTION_FORMAT = 1
-REFERENCE = "reference.npz"
+REFERENCE, TFLITE = "reference.npz", "classifier.tflite"
 _COPY_AGAIN = "Copy all of it again, or export it again."
 
 
@@ -63,16 +63,21 @@ def open_model(model: str | Path | Classifier, timeout: float = 30.0) -> Model:
     if Run(path).recipe_file.exists():
         run = Run.finished(path)
         return KerasModel(run.load_classifier(), run)
-    newest = path / str(max(versions(path), default=0))
-    for folder in (path, newest):
-        if any((folder / part).exists() for part in ("saved_model.pb", "variables", "assets.extra")):
-            return SavedModel(folder)
-    if (path / "classifier.tflite").exists():
-        return LiteModel(path / "classifier.tflite")
+    saved = next(filter(_is_savedmodel, (path, path / str(max(versions(path), default=0)))), None)
+    if saved and (path / TFLITE).exists():
+        raise InputError(f"{path} holds both a SavedModel and a TFLite file. Give {saved} or {path / TFLITE}.")
+    if saved:
+        return SavedModel(saved)
+    if (path / TFLITE).exists():
+        return LiteModel(path / TFLITE)
     raise InputError(
         f"There is no model at {model}. Give a run folder, a .keras or .tflite file, a SavedModel's folder, "
         "http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME."
     )
+
+
+def _is_savedmodel(folder: Path) -> bool:
+    return any((folder / part).exists() for part in ("saved_model.pb", "variables", "assets.extra"))
 
 
 def no_reference(model: object) -> InputError:

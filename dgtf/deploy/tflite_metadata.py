@@ -7,6 +7,7 @@ tables are built here, with their fields numbered as in TFLite's `metadata_schem
 import io
 import zipfile
 from collections.abc import Sequence
+from pathlib import Path
 
 import flatbuffers
 import numpy as np
@@ -14,12 +15,17 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 LABELS = "labels.txt"
+_NAME = "dgtf classifier"
 _RGB = _FEATURE_PROPERTIES = _NORMALIZATION_OPTIONS = b"\x01"
 _IMAGE_PROPERTIES = _TENSOR_AXIS_LABELS = b"\x02"
 
 
 def labels_text(class_names: Sequence[str]) -> str:
     return "".join(" ".join(name.splitlines()) + "\n" for name in class_names)
+
+
+def is_dgtfs(model: Path) -> bool:
+    return _NAME.encode() in model.read_bytes()
 
 
 def with_metadata(content: bytes, class_names: Sequence[str]) -> bytes:
@@ -75,5 +81,5 @@ def _metadata() -> bytes:
     )
     subgraph = table({2: list_of(image), 3: list_of(probabilities)})
     oldest_parser = text("1.0.0")
-    builder.Finish(table({0: text("dgtf classifier"), 3: list_of(subgraph), 7: oldest_parser}), b"M001")
+    builder.Finish(table({0: text(_NAME), 3: list_of(subgraph), 7: oldest_parser}), b"M001")
     return bytes(builder.Output())

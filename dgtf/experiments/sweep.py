@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dgtf import files, progress, records
+from dgtf import destinations, files, progress, records
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import find_targets, possible_targets
@@ -84,8 +84,7 @@ def plan_sweep(
         raise InputError("A sweep needs at least one recipe, and seeds that are whole numbers from 0.")
     if len({folder_name(name).casefold() for name in names}) < len(names):
         raise InputError(f"Two of the recipes have the same name: {', '.join(names)}. Rename a file, or its `name`.")
-    if not (out / "sweep.json").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
-        raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
+    destinations.check_folder(out, own="sweep.json")
     places = dict.fromkeys((recipe.data.path, recipe.data.dataset) for recipe in recipes)
     opened = {place: open_data(*place) for place in places}
     indexes = {recipe.name: opened[recipe.data.path, recipe.data.dataset] for recipe in recipes}

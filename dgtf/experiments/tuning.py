@@ -11,7 +11,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner.src import config
 
-from dgtf import files
+from dgtf import destinations, files
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import find_targets, possible_targets
 from dgtf.errors import InputError, RunError
@@ -27,6 +27,7 @@ from dgtf.training.provenance import data_stamp
 log = logging.getLogger(__name__)
 
 _FULL_LENGTH = 9  # Hyperband's "epochs": a trial trains for a ninth, a third or all of the recipe's steps.
+_RECIPE = destinations.Kind.starting("a recipe", r"(#.*\n)*format = ")
 _NOTHING_LEARNED = (
     "Every trial diverged or stayed at chance, so best.toml is not recommended. Search with more --steps."
 )
@@ -49,6 +50,9 @@ def search_space(recipe: Recipe) -> dict[str, Range]:
 
 def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) -> dict[str, Any] | None:
     """Runs or resumes the search and writes `out/best.toml`. A worker of a distributed search gives None."""
+    destinations.check_folder(out, own="oracle")
+    for name in ("search.toml", "best.toml"):
+        destinations.check_file(out / name, _RECIPE)
     space = search_space(recipe)
     _check_space(recipe, space)
     index = open_data(recipe.data.path, recipe.data.dataset)
@@ -65,8 +69,7 @@ def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) 
     folds = sources if holds_out else [NO_TARGET]
     for fold in folds if not any(out.glob("oracle/trial_*")) else ():  # What a trial would refuse is refused now.
         make_plan(sealed.settled(data={"target": fold}), index)
-    if not (out / "search.toml").exists() and any(not path.name.startswith(".") for path in out.glob("*")):
-        raise InputError(f"{out} holds other files. Give --out a new or empty folder.")
+    (out / "oracle").mkdir(parents=True, exist_ok=True)
     pin_recipe(out / "search.toml", sealed, has_results=any(out.glob("oracle/trial_*")))
     stamp = data_stamp(index)
     for run in {file.parent.name: Run(file.parent) for file in sorted(out.glob("trials/*/*/result.json"))}.values():
