@@ -14,6 +14,7 @@ from dgtf.data.batches import Examples
 from dgtf.data.index import Index
 from dgtf.data.protocol import label_numbers
 from dgtf.errors import InputError
+from dgtf.evaluation.abstention import Thresholds
 from dgtf.evaluation.archives import FORMAT, read_arrays, write_arrays
 from dgtf.evaluation.coverage import accuracy_by_coverage
 from dgtf.evaluation.outputs import Observer, Outputs
@@ -53,6 +54,11 @@ class Evidence:
     @property
     def correct(self) -> np.ndarray:
         return self.probabilities.argmax(axis=1) == self.labels
+
+    def thresholds(self) -> Thresholds:
+        """For validation images."""
+        known = self[self.labels >= 0]
+        return Thresholds.fit(known.probabilities.max(axis=1), known.correct, "validation")
 
     def coverage(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Coverage and accuracy under each way of choosing what to answer. "abstain" is that of `predict`."""
@@ -133,12 +139,24 @@ def run_reference(run: Run, root: Path | None = None) -> Reference:
     return read_arrays(holder.reference_file, Reference)
 
 
+def run_thresholds(run: Run, root: Path | None = None) -> Thresholds:
+    """An adapted run stores its own. Any other's are those of its validation images."""
+    if (stored := run.path / "thresholds.npz").exists():
+        return read_arrays(stored, Thresholds, "Restore it from a copy, or adapt again.")
+    is_stored = run.outputs_file.exists() and run.reference_file.exists()
+    return _stored(run, run if is_stored else _worked_out(run, root, is_whole=False), root).validation.thresholds()
+
+
 def reference_from(classifier: Classifier, observe: Observer, rows: Index) -> Reference:
+    return evidence_from(classifier, observe, rows).reference
+
+
+def evidence_from(classifier: Classifier, observe: Observer, rows: Index) -> RunEvidence:
     """For a classifier that has no run, from images of its sources that it did not train on."""
     examples = _load(classifier, rows[_fitted_rows(rows)])
     if len(examples) < FEWEST_IMAGES:
         raise InputError(f"{rows.root} has only {len(examples)} readable images. Give about 200 of each source.")
-    return _fitted(classifier, examples, observe(examples), ()).reference
+    return _fitted(classifier, examples, observe(examples), ())
 
 
 @dataclass(frozen=True)
