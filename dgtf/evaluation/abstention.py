@@ -109,7 +109,5 @@ class Thresholds:
 
 def checked_aim(aim: float) -> float:
     if not AIMS[0] <= aim <= AIMS[-1]:
-        raise InputError(
-            f"--abstain takes the accuracy that the answers should have, from 50% to 99.9%; got {aim:.1%}."
-        )
+        raise InputError(f"--abstain takes the accuracy wanted of the answers, from 50% to 99.9%; got {aim:.1%}.")
     return aim

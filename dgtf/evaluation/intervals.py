@@ -23,15 +23,21 @@ class Interval:
     groups: int | None = None
 
 
-def accuracy(correct: np.ndarray, groups: np.ndarray | None = None, strata: Sequence[np.ndarray] = ()) -> Interval:
+def accuracy(
+    correct: np.ndarray,
+    groups: np.ndarray | None = None,
+    strata: Sequence[np.ndarray] = (),
+    weights: np.ndarray | None = None,
+) -> Interval:
     """The exact binomial interval, for as many independent images as these are worth (Korn and Graubard, 1998).
 
     Args:
         correct: For each image, 1 or 0, or the share of several seeds that got it right.
         groups: Each image's group, or "" for one that stands alone.
         strata: Columns whose values count equally, each within the one before. With labels, it is balanced accuracy.
+        weights: How many images each one stands for, if they were not drawn alike.
     """
-    mean = _Mean(correct, groups, strata)
+    mean = _Mean(correct, groups, strata, weights)
     value, spread = mean.value, mean.value * (1 - mean.value)
     if mean.groups == 1:
         return Interval(value, 0, 1, len(correct), 1)
@@ -45,12 +51,17 @@ def accuracy(correct: np.ndarray, groups: np.ndarray | None = None, strata: Sequ
     return Interval(value, max(low, 0), min(high, 1), len(correct), mean.groups)
 
 
-def difference(gains: np.ndarray, groups: np.ndarray | None = None, strata: Sequence[np.ndarray] = ()) -> Interval:
+def difference(
+    gains: np.ndarray,
+    groups: np.ndarray | None = None,
+    strata: Sequence[np.ndarray] = (),
+    weights: np.ndarray | None = None,
+) -> Interval:
     """For two models on the same images: `gains` is the first's `correct` minus the second's.
 
     One imagined win and one loss are added (Bonett and Price, 2012), or a few lucky images would seem decisive.
     """
-    mean = _Mean(gains, groups, strata)
+    mean = _Mean(gains, groups, strata, weights)
     if mean.groups == 1:
         return Interval(mean.value, -1, 1, len(gains), 1)
     imagined = 2 / mean.images_worth  # Their weight, beside the real images' 1.
@@ -59,6 +70,27 @@ def difference(gains: np.ndarray, groups: np.ndarray | None = None, strata: Sequ
     reach = mean.quantile * np.sqrt(variance) / (1 + imagined)
     low, high = np.clip([centre - reach, centre + reach], -1, 1).tolist()
     return Interval(mean.value, low, high, len(gains), mean.groups)
+
+
+def auroc(scores: np.ndarray, is_positive: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> Interval:
+    """The chance that a positive image scores over a negative one, with the variance of DeLong et al. (1988).
+
+    The interval is a share's of that variance, so that it is not empty when the classes are wholly apart.
+    """
+    levels = np.unique(scores, return_inverse=True)[1]
+    placements = np.zeros(len(scores))
+    for side in (True, False):
+        own = is_positive == side
+        others = np.bincount(levels, weights * ~own) / weights[~own].sum()
+        below = (np.cumsum(others) - others / 2)[levels[own]]
+        placements[own] = below if side else 1 - below
+    mean = _Mean(placements, groups, [is_positive], weights)
+    if mean.groups == 1:
+        return Interval(mean.value, 0, 1, len(scores), 1)
+    value, variance = mean.value, 4 * mean.variance  # Each class's placements count in full, and not by half.
+    worth = value * (1 - value) / variance if variance > 1e-15 else min(*mean.cell_sizes, mean.units_worth)
+    below, above = _exact_reach(value, worth * (ndtri(_UPPER) / mean.quantile) ** 2)
+    return Interval(value, value - float(below), value + float(above), len(scores), mean.groups)
 
 
 def mean_of(scores: Sequence[Interval]) -> Interval:
@@ -79,14 +111,17 @@ def units_of(groups: np.ndarray) -> np.ndarray:
 class _Mean:
     """A weighted mean, and its variance from how the groups' totals scatter (Liang and Zeger, 1986)."""
 
-    def __init__(self, values: np.ndarray, groups: np.ndarray | None, strata: Sequence[np.ndarray]) -> None:
-        cells, weights = _cells_and_weights(len(values), strata)
+    def __init__(
+        self, values: np.ndarray, groups: np.ndarray | None, strata: Sequence[np.ndarray], given: np.ndarray | None
+    ) -> None:
+        cells, weights = _cells_and_weights(np.ones(len(values)) if given is None else given, strata)
         units = np.arange(len(values)) if groups is None else units_of(groups)
         count = int(units.max()) + 1
         self.groups = count if count < len(values) else None
         self.value = round(float(weights @ values), 12)  # So that all right is 1 exactly.
-        self.cell_sizes, self.cell_weights = np.bincount(cells), np.bincount(cells, weights)
-        self.cell_means = np.bincount(cells, values) / self.cell_sizes
+        self.cell_weights = np.bincount(cells, weights)
+        self.cell_sizes = self.cell_weights**2 / np.bincount(cells, weights**2)
+        self.cell_means = np.round(np.bincount(cells, weights * values) / self.cell_weights, 12)
         residuals = values - self.cell_means[cells]
         self.variance = float(np.sum(np.bincount(units, weights * residuals) ** 2))
         # Kish's sizes: how many equal images, and equal groups, these unequal ones are worth.
@@ -107,11 +142,12 @@ def _exact_reach(share: float | np.ndarray, count: float | np.ndarray) -> tuple[
     return share - low, high - share
 
 
-def _cells_and_weights(count: int, strata: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _cells_and_weights(given: np.ndarray, strata: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    count = len(given)
     cells, weights = np.zeros(count, int), np.ones(count)
     for column in strata:
         numbers = np.unique(column, return_inverse=True)[1]
         _, firsts, parts = np.unique(cells * count + numbers, return_index=True, return_inverse=True)
         weights /= np.bincount(cells[firsts])[cells]
         cells = parts
-    return cells, weights / np.bincount(cells)[cells]
+    return cells, weights * given / np.bincount(cells, given)[cells]

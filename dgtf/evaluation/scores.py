@@ -15,27 +15,38 @@ _BINS = 15
 _TEMPERATURES = (0.25, 10.0)  # Bounded: a validation set with no mistakes would ask for zero.
 
 
-def score(labels: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    labels, probabilities = labels[labels >= 0], probabilities[labels >= 0]
+def score(
+    labels: np.ndarray, probabilities: np.ndarray, classes: Sequence[str], weights: np.ndarray | None = None
+) -> dict[str, Any]:
+    """`weights` say how many images each one stands for."""
+    weights = np.ones(len(labels)) if weights is None else weights
+    labels, probabilities, weights = (column[labels >= 0] for column in (labels, probabilities, weights))
     if not len(labels):
         return deepcopy(NO_SCORES)
     correct = probabilities.argmax(axis=1) == labels
-    recall = {classes[label]: float(correct[labels == label].mean()) for label in np.unique(labels)}
+    recall = {
+        classes[label]: float(np.average(correct[labels == label], weights=weights[labels == label]))
+        for label in np.unique(labels)
+    }
     return {
         "images": len(labels),
-        "accuracy": float(correct.mean()),
+        "accuracy": float(np.average(correct, weights=weights)),
         "balanced_accuracy": float(np.mean(list(recall.values()))),
-        "calibration_error": calibration_error(probabilities.max(axis=1), correct),
+        "calibration_error": calibration_error(probabilities.max(axis=1), correct, weights),
         "recall": recall,
     }
 
 
 def score_by_domain(
-    labels: np.ndarray, probabilities: np.ndarray, domains: np.ndarray, classes: Sequence[str]
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    domains: np.ndarray,
+    classes: Sequence[str],
+    weights: np.ndarray | None = None,
 ) -> dict[str, dict[str, Any]]:
-    return {
-        name: score(labels[domains == name], probabilities[domains == name], classes) for name in sorted(set(domains))
-    }
+    weights = np.ones(len(labels)) if weights is None else weights
+    members = {name: domains == name for name in sorted(set(domains))}
+    return {name: score(labels[own], probabilities[own], classes, weights[own]) for name, own in members.items()}
 
 
 def mean_scores(domains: Iterable[dict[str, Any]]) -> dict[str, float | None]:
@@ -48,10 +59,11 @@ def unknown_classes(labels: np.ndarray, names: np.ndarray) -> dict[str, int]:
     return dict(Counter(names[labels < 0]))
 
 
-def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+def calibration_error(confidence: np.ndarray, correct: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The expected gap between confidence and accuracy, over 15 bins of equal width (Guo et al., 2017)."""
+    weights = np.ones(len(correct)) if weights is None else weights
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
+    return float(np.abs(np.bincount(bins, weights * (confidence - correct))).sum() / weights.sum())
 
 
 def fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
