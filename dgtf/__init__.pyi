@@ -20,7 +20,9 @@ from .commands import tune as tune
 from .deploy.exporting import Export as Export
 from .deploy.exporting import export as export
 from .deploy.prediction import Prediction as Prediction
+from .deploy.prediction import Predictor as Predictor
 from .deploy.prediction import evaluate as evaluate
+from .deploy.prediction import load as load
 from .deploy.prediction import predict as predict
 from .deploy.sites import shift as shift
 from .errors import InputError as InputError
