@@ -53,6 +53,7 @@ class Split(_Record):
     root: str
     train: _Rows
     validation: _Rows
+    validation_overlap: _Rows = Field(default_factory=list)
     target: _Rows = Field(default_factory=list)
     overlap: _Rows = Field(default_factory=list)
 

@@ -23,10 +23,11 @@ def check(path: str, out: Path) -> None:
 
     The exit status is 1 if a finding would stop training.
     """
+    from dgtf import commands, destinations
+
+    out = destinations.check_file(out, destinations.PICTURE, [path])
     if path.startswith("tfds:"):
         start_tensorflow()
-    from dgtf import commands, files
-
     report = commands.check_data(path)
     domains = report["counts"].values()
     rows = {name: [counts[name] for counts in domains] for name in next(iter(domains))}
@@ -41,8 +42,7 @@ def check(path: str, out: Path) -> None:
     if not report["findings"]:
         terminal.say("No findings.")
     if report["sheet"]:
-        with files.atomic(out) as partial:
-            report["sheet"].save(partial, "PNG")
+        destinations.save_picture(report["sheet"], out)
         terminal.say(f"The contact sheet is {out}.")
     if any(finding["stops_training"] for finding in report["findings"]):
         sys.exit(terminal.FAILED)
@@ -56,11 +56,11 @@ def check(path: str, out: Path) -> None:
 @options.imports
 def preview(recipe: str, data: str | None, overrides: dict[str, Any], out: Path) -> None:
     """Draw what a recipe's augmentation does to your images."""
-    from dgtf import commands, files
+    from dgtf import commands, destinations
     from dgtf.training.request import requested_recipe
 
     requested = requested_recipe(recipe, overrides, data=data)
+    out = destinations.check_file(out, destinations.PICTURE, [recipe, requested.data.path or None])
     start_tensorflow()
-    with files.atomic(out) as partial:
-        commands.preview(requested).save(partial, "PNG")
+    destinations.save_picture(commands.preview(requested), out)
     terminal.say(f"The picture is {out}. If a draw could change an image's label, turn that augmentation down.")

@@ -10,8 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.data.cache import DecodedImages
+from dgtf.data.copies import first_copies
 from dgtf.data.index import Index
 from dgtf.data.protocol import label_numbers
+from dgtf.networks.classifier import Classifier
+from dgtf.settings.scale import ANY_DEPTH, Scale
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,17 @@ class Examples:
     unreadable: dict[str, str]
 
     @classmethod
-    def load(cls, index: Index, classes: list[str], size: tuple[int, int], resize: str) -> Self:
-        decoded = DecodedImages(index, size, resize)
+    def load(
+        cls, index: Index, classes: list[str], size: tuple[int, int], resize: str, scale: Scale = ANY_DEPTH
+    ) -> Self:
+        decoded = DecodedImages(index, size, resize, scale)
         unreadable = {str(index.root / index.paths[row]): reason for row, reason in decoded.faults.items()}
         rows = np.setdiff1d(np.arange(len(index)), list(decoded.faults))
         return cls(index[rows], label_numbers(index.labels[rows], classes), decoded[rows], unreadable)
+
+    @classmethod
+    def for_classifier(cls, index: Index, classifier: Classifier) -> Self:
+        return cls.load(index, classifier.class_names, classifier.image_size, classifier.resize, classifier.scale)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -44,8 +53,15 @@ class Examples:
     def recorded(self) -> list[list]:
         """The rows as `split.json` has them."""
         index, images = self.index, self.images
-        columns = index.paths, index.labels, index.domains, images.checksums.tolist(), images.fingerprints, index.groups
-        return list(map(list, zip(*columns, strict=True)))
+        rows = zip(index.paths, index.labels, index.domains, images.checksums.tolist(), strict=True)
+        return [
+            [*row, fingerprint, group, likeness]
+            for row, group, (fingerprint, likeness) in zip(rows, index.groups, images.prints, strict=True)
+        ]
+
+    def copies(self) -> np.ndarray:
+        """As `find_copies` gives it."""
+        return first_copies(self.index.files, self.images.prints, self.images.scale)
 
     def in_order(self, batch_size: int = 64) -> Iterator[np.ndarray]:
         for start in range(0, len(self), batch_size):

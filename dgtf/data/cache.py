@@ -14,12 +14,13 @@ from typing import Self
 import numpy as np
 
 from dgtf import files, progress
-from dgtf.data.decoding import DECODER_VERSION, UnreadableImage, decode
-from dgtf.data.fingerprints import fingerprint
+from dgtf.data.decoding import DECODER_VERSION, UnreadableImage, decode, memory_for
+from dgtf.data.fingerprints import Print, print_of
 from dgtf.data.index import Index
 from dgtf.data.resizing import resized
+from dgtf.settings.scale import Scale
 
-_FORMAT = 2
+_FORMAT = 3
 _SHARD_IMAGES = 1024
 _KEPT_SECONDS = 30 * 24 * 3600
 
@@ -28,20 +29,19 @@ class DecodedImages:
     """The images of an index at one size.
 
     A shard is the pixels of up to 1,024 images of one domain, then as JSON each one's fault, or its checksum and
-    fingerprint.
-    It appears whole or not at all, and its name covers its files' sizes and times, so it is never stale.
+    print. It appears whole or not at all, and its name covers its files' sizes and times, so it is never stale.
     Rows are read, not mapped, so memory does not grow with the data.
     """
 
     dtype = np.uint8
 
-    def __init__(self, index: Index, size: tuple[int, int], resize: str) -> None:
-        self.size, self.resize, self.shape = size, resize, (*size, 3)
+    def __init__(self, index: Index, size: tuple[int, int], resize: str, scale: Scale) -> None:
+        self.size, self.resize, self.scale, self.shape = size, resize, scale, (*size, 3)
         self._image_bytes = size[0] * size[1] * 3
         self._shards: list[Path] = []
         self._places = np.zeros((len(index), 2), np.int64)
         self.checksums = np.zeros(len(index), np.int64)
-        self.fingerprints = np.full(len(index), "", object)
+        self.fingerprints, self._likenesses = np.full((2, len(index)), "", object)
         self.faults: dict[int, str] = {}
         folder = files.cache_folder("decoded")
         with progress.task("Reading images", len(index)) as advance, ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -61,7 +61,12 @@ class DecodedImages:
         kept = copy(self)
         kept._places, kept.faults = self._places[rows], {}
         kept.checksums, kept.fingerprints = self.checksums[rows], self.fingerprints[rows]
+        kept._likenesses = self._likenesses[rows]
         return kept
+
+    @property
+    def prints(self) -> list[Print]:
+        return list(map(Print, self.fingerprints, self._likenesses))
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         images = np.empty((len(rows), *self.size, 3), np.uint8)
@@ -74,7 +79,7 @@ class DecodedImages:
         return images
 
     def _add_shard(self, folder: Path, rows: np.ndarray, paths: list[Path], pool: ThreadPoolExecutor) -> None:
-        identity = repr((_FORMAT, DECODER_VERSION, self.size, self.resize, [files.stamp(path) for path in paths]))
+        identity = repr((_FORMAT, DECODER_VERSION, self.size, self.resize, self.scale, list(map(files.stamp, paths))))
         shard = folder / hashlib.sha256(identity.encode()).hexdigest()[:32]
         try:
             outcomes = self._outcomes(shard, len(rows))
@@ -87,7 +92,7 @@ class DecodedImages:
             if isinstance(outcome, str):
                 self.faults[int(row)] = outcome
             else:
-                self.checksums[row], self.fingerprints[row] = outcome
+                self.checksums[row], self.fingerprints[row], self._likenesses[row] = outcome
 
     def _outcomes(self, shard: Path, count: int) -> list[list | str]:
         os.utime(shard)
@@ -104,12 +109,13 @@ class DecodedImages:
             file.write(json.dumps(outcomes).encode())
 
     def _load(self, path: Path) -> tuple[bytes, list | str]:
-        try:
-            original = decode(path)
-        except UnreadableImage as error:
-            return bytes(self._image_bytes), str(error)
-        pixels = resized(original, self.size, self.resize).tobytes()
-        return pixels, [zlib.crc32(pixels), fingerprint(original)]
+        with memory_for(path):
+            try:
+                original = decode(path, self.scale)
+            except UnreadableImage as error:
+                return bytes(self._image_bytes), str(error)
+            pixels = resized(original, self.size, self.resize).tobytes()
+            return pixels, [zlib.crc32(pixels), *print_of(original)]
 
 
 def _forget_unused(folder: Path) -> None:

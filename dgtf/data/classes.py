@@ -7,9 +7,28 @@ from dataclasses import replace
 import numpy as np
 
 from dgtf.data.index import ClassMapping, Index, Renames, fold
-from dgtf.errors import abridge
+from dgtf.errors import InputError, abridge
 
 log = logging.getLogger(__name__)
+
+_NO_LABEL = ("n/a", "<na>", "nan", "null", "unlabeled", "unlabelled", "nolabel")
+
+
+def is_no_label(label: str) -> bool:
+    """`Na` may be sodium, and `none` or `unknown` a class."""
+    return label in ("NA", "?") or fold(label) in _NO_LABEL
+
+
+def without_unlabelled(index: Index) -> Index:
+    is_unlabelled = np.isin(index.labels, list(filter(is_no_label, set(index.labels))))
+    if not is_unlabelled.any():
+        return index
+    lacking = index[is_unlabelled]
+    if len(lacking) == len(index):
+        raise InputError(f"No image in {index.root} has a label: all have {abridge(sorted(set(index.labels)))}.")
+    kinds = (f"images whose label is '{label}'" for label in lacking.labels)
+    passed_over = {**index.passed_over, **dict(zip(map(str, lacking.files), kinds, strict=True))}
+    return replace(index[~is_unlabelled], passed_over=passed_over)
 
 
 def find_name(name: str, names: Iterable[str]) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dgtf.data.benchmarks import BENCHMARKS, Benchmark
-from dgtf.data.decoding import UnreadableImage, decode
+from dgtf.data.decoding import UnreadableImage, read_picture
 from dgtf.data.index import Index, fold, renamed
 from dgtf.errors import InputError, abridge
 
@@ -33,13 +33,13 @@ def as_benchmark(index: Index, dataset: str) -> Index:
         is_recognised = set(map(fold, index.domain_names)) == set(official)
         if is_recognised:  # Copies spell the domains differently. Results should not.
             names = {domain: official[fold(domain)] for domain in index.domain_names}
-            index = replace(index, domains=renamed(index.domains, names))
+            index = replace(index, domains=renamed(index.domains, names), is_benchmark=True)
         if (is_recognised or benchmark is BENCHMARKS.get(dataset)) and (damaged := _damaged(index, benchmark)):
             notes.append(f"Skipped {abridge(damaged)}, which is unreadable in Dassl's copy, and which Dassl skips too.")
             index = index[~np.isin(index.paths, damaged)]
     for note in notes:
         log.warning("%s", note)
-    return replace(index, notes=tuple(notes))
+    return replace(index, notes=tuple(notes), is_benchmark=index.is_benchmark or dataset in BENCHMARKS)
 
 
 def _differences(index: Index, benchmark: Benchmark) -> str:
@@ -71,7 +71,7 @@ def _damaged(index: Index, benchmark: Benchmark) -> list[str]:
     for path in index.paths if benchmark.damaged else ():
         if path.endswith(benchmark.damaged):
             try:
-                decode(index.root / path)
+                read_picture(index.root / path)
             except UnreadableImage:
                 damaged.append(path)
     return damaged

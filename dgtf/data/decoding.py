@@ -1,39 +1,43 @@
 """The one decoder of training, evaluation and prediction."""
 
 import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin
+from PIL import Image
 
-from dgtf.data.bit_depth import is_deep, to_eight_bits
-from dgtf.data.open_ended import completed
+from dgtf.data.formats.common import picture_of, pixels_in, read_common
+from dgtf.data.formats.picture import Picture
+from dgtf.data.formats.signatures import NAMES, START, format_of
+from dgtf.settings.scale import ANY_DEPTH, BY_BRIGHTEST, Scale
 
-DECODER_VERSION = 2  # Raise it when a file would decode differently, so that the cache forgets its old pixels.
-MAX_PIXELS = 80_000_000
-SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif")
-SUFFIXES += (".ppm", ".pgm", ".pbm", ".pnm")
-SUFFIXES += (".heic", ".heif", ".avif", ".dcm")  # Not decoded, but better reported than passed over.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
-_PLAIN_METADATA_BYTES = 1_000_000  # The served model's libpng has limits of its own.
+DECODER_VERSION = 3  # Raise it when a file would decode differently, so that the cache forgets its old pixels.
+Source = Path | bytes | np.ndarray | Image.Image  # A file, its content, or an image that is decoded already.
 
-# Pillow refuses a PNG whose profile or comment is over 1 MB. Its limit on all of them together, 64 MB, is enough.
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+# How many images of up to so many pixels may be in memory at once, however many threads read.
+_TURNS = [(2_000_000, nullcontext()), (16_000_000, threading.Semaphore(3)), (np.inf, threading.Semaphore(1))]
 
 
 class UnreadableImage(Exception):
     """The message says why, and leaves the path to the caller."""
 
 
-def decode(path: Path) -> np.ndarray:
+def decode(source: Source, scale: Scale = ANY_DEPTH) -> np.ndarray:
     """Upright 8-bit RGB. Transparent parts become white."""
-    return _decode(path)[0]
+    return read_picture(source, scale).shown(scale)
 
 
-def servable_bytes(path: Path) -> bytes:
+def servable_bytes(source: Source, scale: Scale = ANY_DEPTH) -> bytes:
     """The file as it is if a served model would decode it as `decode` does, or else a PNG of its pixels."""
-    pixels, is_plain = _decode(path)
-    return path.read_bytes() if is_plain else encode(pixels)
+    with memory_for(source):
+        picture = read_picture(source, scale)
+        if picture.is_plain:
+            return source.read_bytes() if isinstance(source, Path) else cast(bytes, source)
+        return encode(picture.shown(scale))
 
 
 def encode(pixels: np.ndarray, image_format: str = "PNG") -> bytes:
@@ -42,41 +46,54 @@ def encode(pixels: np.ndarray, image_format: str = "PNG") -> bytes:
     return buffer.getvalue()
 
 
-def _decode(path: Path) -> tuple[np.ndarray, bool]:
+@contextmanager
+def memory_for(source: Source) -> Iterator[None]:
+    """Threads hold a file's full pixels only inside this, so that large ones take turns."""
+    pixels = 0
+    if isinstance(source, Path | bytes):
+        with suppress(Exception), _opened(source) as (file, image_format):  # Decoding will say what is wrong.
+            pixels = file.seek(0, io.SEEK_END)  # For DICOM, and any TIFF that Pillow cannot open.
+            pixels = pixels_in(file, image_format)
+    with next(turn for most, turn in _TURNS if pixels <= most):
+        yield
+
+
+def read_picture(source: Source, scale: Scale = ANY_DEPTH) -> Picture:
     try:
-        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that is rotated.
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            loaded = _load(image, path)
-            is_upright = loaded.getexif().get(ExifTags.Base.Orientation, 1) == 1
-            metadata = sum(len(value) for value in image.info.values() if isinstance(value, str | bytes))
-            is_plain = loaded is image and image.format in ("JPEG", "PNG") and image.mode in ("RGB", "L")
-            is_plain = is_plain and is_upright and metadata <= _PLAIN_METADATA_BYTES
-            return _to_rgb(loaded if is_upright else ImageOps.exif_transpose(loaded)), is_plain
-    except Image.DecompressionBombError:
-        raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
-    except Image.UnidentifiedImageError:
-        raise UnreadableImage("it is not a JPEG, PNG, BMP, WebP, TIFF or GIF image") from None
-    except Exception as error:  # Pillow's decoders raise many kinds.
-        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
+        if isinstance(source, Image.Image):
+            return picture_of(source)
+        if isinstance(source, np.ndarray):
+            return _of_array(source)
+        with _opened(source) as (file, image_format):
+            return _of_file(file, image_format, scale)
+    except Exception as error:  # The decoders raise many kinds.
+        raise UnreadableImage(getattr(error, "strerror", None) or " ".join(str(error).split())) from None
 
 
-def _load(image: ImageFile.ImageFile, path: Path) -> Image.Image:
-    if is_deep(image):
-        return to_eight_bits(image, path)
-    try:
-        image.load()
-    except OSError:
-        if image.format != "JPEG":
-            raise
-        return completed(path.read_bytes())
-    return image
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[tuple[BinaryIO, str]]:
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        if not (image_format := format_of(file.read(START))):
+            raise ValueError(f"it is not a {NAMES} image")
+        file.seek(0)
+        yield file, image_format
 
 
-def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no agreed range; save it with 8 or 16 bits")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+def _of_file(file: BinaryIO, image_format: str, scale: Scale) -> Picture:
+    if image_format == "DICOM":
+        from dgtf.data.formats.dicom import read_dicom
+
+        return read_dicom(file)
+    if image_format == "TIFF":
+        from dgtf.data.formats.tiff import read_tiff, read_tiff_as_released
+
+        return read_tiff_as_released(file) if scale == BY_BRIGHTEST else read_tiff(file)
+    return read_common(file, image_format)
+
+
+def _of_array(samples: np.ndarray) -> Picture:
+    if samples.dtype not in (np.uint8, np.uint16, np.int16):
+        raise ValueError(f"its values are {samples.dtype}, which has no agreed range; give uint8, uint16 or int16")
+    if samples.ndim not in (2, 3) or not samples.size or np.atleast_3d(samples).shape[2] > 4:
+        raise ValueError(f"its shape is {samples.shape}, and not height, width and up to four channels")
+    return Picture.of_channels(samples)

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict
 
@@ -17,7 +17,7 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "crossval", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-
+_COLUMNS = ("paths", "labels", "domains", "splits", "groups")
 
 Renames = dict[str, str | None]  # A class's new name, or None to drop it.
 
@@ -49,6 +49,8 @@ class Index:
     groups: np.ndarray
     class_mapping: ClassMapping | None = None  # What made `labels` of the names in the data.
     notes: tuple[str, ...] = ()  # What a reader of the scores should know about this data.
+    passed_over: Mapping[str, str] = field(default_factory=dict)  # Files that are in no row, and what kind they are.
+    is_benchmark: bool = False  # Whether any split that it gives is a published one.
 
     @classmethod
     def from_rows(cls, root: Path, rows: Iterable[Row]) -> Self:
@@ -63,8 +65,7 @@ class Index:
         return len(self.paths)
 
     def __getitem__(self, rows: Any) -> Self:
-        columns = ("paths", "labels", "domains", "splits", "groups")
-        return replace(self, **{column: getattr(self, column)[rows] for column in columns})
+        return replace(self, **{column: getattr(self, column)[rows] for column in _COLUMNS})
 
     @property
     def domain_names(self) -> list[str]:
@@ -79,6 +80,12 @@ class Index:
             if fold(domain) == fold(name):
                 return domain
         raise InputError(f"The {role} '{name}' is not a domain of this data. {suggest(name, self.domain_names)}")
+
+
+def joined(one: Index, other: Index) -> Index:
+    """Two parts of one index, in its order."""
+    columns: dict[str, Any] = {name: np.concatenate([getattr(one, name), getattr(other, name)]) for name in _COLUMNS}
+    return replace(one, **columns)[np.argsort(columns["paths"], kind="stable")]
 
 
 def fold(name: str) -> str:

@@ -1,7 +1,8 @@
 """The checks of data that `data check`, `train`, `sweep`, `tune` and `evaluate` share. None reads a file."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 from dgtf.data.index import Index, Row, commonest, fold
 from dgtf.errors import abridge
@@ -29,6 +30,7 @@ def name_findings(*parts: Index) -> list[Finding]:
             "Some class names differ only in case or spacing.",
             [" and ".join(map(repr, names)) for names in variants if len(names) > 1],
         ),
+        *_label_findings({row.label for row in rows}),
         *_class_findings({domain: set(own) for domain, own in counts.items()}),
         *_found(
             "imbalance",
@@ -45,26 +47,37 @@ def name_findings(*parts: Index) -> list[Finding]:
     ]
 
 
-def duplicate_findings(pictures: Iterable[tuple[str, Row]]) -> Iterator[Finding]:
-    """`pictures` has each row behind its fingerprint."""
-    copies = [rows for rows in _grouped(pictures) if len(rows) > 1]
-    kinds = {
-        ("copies_in_domains", "in several domains, which inflates target scores"): [
-            rows for rows in copies if len({row.domain for row in rows}) > 1
-        ],
-        ("copies_in_splits", "in several splits, which inflates validation"): [
-            rows for rows in copies if len({row.split for row in rows}) > 1
-        ],
-        ("copies_in_classes", "under several classes"): [
-            rows for rows in copies if len({fold(row.label) for row in rows}) > 1
-        ],
-        ("copies_unsplit", "in one domain, which dgtf's own split may part"): [
-            rows for rows in copies if {(row.domain, row.split) for row in rows} == {(rows[0].domain, "")}
-        ],
+def duplicate_findings(pictures: Iterable[Hashable], rows: Iterable[Row]) -> Iterator[Finding]:
+    """Rows that show the same picture share a value in `pictures`."""
+    copies = [same for same in _grouped(zip(pictures, rows, strict=True)) if len(same) > 1]
+    kinds: dict[str, tuple[str, Callable[[list[Row]], bool]]] = {
+        "copies_in_domains": (
+            "in several domains: {}. A target's scores leave out those that a source has.",
+            lambda same: len({row.domain for row in same}) > 1,
+        ),
+        "copies_in_splits": (
+            "in several splits: {}. Validation leaves out those that train, unless the split is a benchmark's.",
+            lambda same: len({row.split for row in same}) > 1,
+        ),
+        "copies_in_classes": (
+            "under several classes: {}. Check their labels.",
+            lambda same: len({fold(row.label) for row in same}) > 1,
+        ),
+        "copies_unsplit": (
+            "in one domain: {}. dgtf's own split keeps each on one side.",
+            lambda same: {(row.domain, row.split) for row in same} == {(same[0].domain, "")},
+        ),
     }
-    for (kind, words), found in kinds.items():
-        details = [" = ".join(row.path for row in rows[:4]) for rows in found]
-        yield from _found(kind, f"Images with duplicates {words}: {len(found)}.", details)
+    for kind, (words, is_of_kind) in kinds.items():
+        details = [" = ".join(row.path for row in same[:4]) for same in copies if is_of_kind(same)]
+        yield from _found(kind, f"Pictures with copies {words.format(len(details))}", details)
+
+
+def passed_over_findings(passed_over: Mapping[str, str]) -> Iterator[Finding]:
+    by_kind = _grouped((kind, (path, kind)) for path, kind in sorted(passed_over.items()))
+    counts = "; ".join(f"{files[0][1]}: {len(files)}" for files in by_kind)
+    examples = [files[turn][0] for turn in range(_EXAMPLES) for files in by_kind if turn < len(files)]
+    yield from _found("passed_over", f"Files passed over: {len(passed_over)} ({counts}).", examples)
 
 
 def overlap_findings(tested: Index, twins: list[str | None], remark: str) -> Iterator[Finding]:
@@ -75,6 +88,14 @@ def overlap_findings(tested: Index, twins: list[str | None], remark: str) -> Ite
         f"{len(pairs)} of {len(tested)} images, in {domains}, are ones that the model was trained or validated on."
     )
     yield from _found("overlap", f"{summary} {remark}", [f"{row.path} = {twin}" for row, twin in pairs])
+
+
+def validation_copy_findings(pairs: list[str], left_out: int) -> Iterator[Finding]:
+    """`pairs` names each validation image that copies a training image, and that one."""
+    kept = len(pairs) - left_out
+    fate = f"The split is kept as it was given, so {kept} of them count in" if kept else "They are left out of"
+    summary = f"{len(pairs)} validation images are copies of training images. {fate} validation."
+    yield from _found("copies_in_splits", summary, pairs)
 
 
 def unknown_class_findings(role: str, unknown: Mapping[str, int]) -> Iterator[Finding]:
@@ -94,6 +115,34 @@ def rows_of(index: Index, split: str | None = None) -> Iterator[Row]:
     """With `split`, all rows count as that one's."""
     splits = index.splits if split is None else [split] * len(index)
     return map(Row, index.paths, index.labels, index.domains, splits, index.groups)
+
+
+def _label_findings(labels: set[str]) -> Iterator[Finding]:
+    """Labels that are no class."""
+    if several := _combinations(labels):
+        summary = (
+            f"Some images have several labels, such as '{several[0]}', and dgtf gives one label an image. "
+            "Keep one for each. If a combination is a class of its own, rename it in a description file."
+        )
+        yield Finding("several_labels", summary, several[:_EXAMPLES], stops_training=True)
+    if [label for label in labels if re.fullmatch(r"-\d+", label)] == ["-1"] and labels != {"-1", "1"}:
+        summary = (
+            "Is the label -1 a class, or does it mean that an image has none? Say so in a description file "
+            '(docs/data.md#several-sites), with rename = { "-1" = "NAME" } or drop = [-1].'
+        )
+        yield Finding("unclear_label", summary, stops_training=True)
+
+
+def _combinations(labels: set[str]) -> list[str]:
+    """Lists, and other labels with separators between. `cat, tabby` is a name, and so is a lone `baseball bat`."""
+
+    def joins_others(label: str, separator: str) -> bool:
+        parts = {part.strip() for part in re.split(separator, label)}
+        return len(parts) > 1 and parts <= labels
+
+    found = {label for label in labels if re.search(r"^[\[{].*,.*[\]}]$|.\|.", label) or joins_others(label, "[;,]")}
+    spaced = {label for label in labels if joins_others(label, " ")}
+    return sorted(found | spaced if len(spaced) >= max(2, len(labels) / 10) else found)
 
 
 def _class_findings(classes: dict[str, set[str]]) -> Iterator[Finding]:

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from dgtf.data.benchmarks import BENCHMARKS, download
+from dgtf.data.classes import without_unlabelled
 from dgtf.data.conformance import as_benchmark
-from dgtf.data.index import Index, fold
+from dgtf.data.index import SPLITS, Index, fold
+from dgtf.data.readers.archives import ARCHIVES, unpack_archive
 from dgtf.data.readers.camelyon17 import is_camelyon17, read_camelyon17
 from dgtf.data.readers.description import read_description
-from dgtf.data.readers.embedded import ARCHIVES, read_parquet, unpack_archive
+from dgtf.data.readers.embedded import read_parquet
 from dgtf.data.readers.folders import read_folders
 from dgtf.data.readers.lists import find_lists, is_list, read_lists
 from dgtf.data.readers.manifest import MANIFESTS, NO_HINTS, Hints, read_manifest
@@ -23,7 +25,8 @@ def open_data(address: str, dataset: str = "own") -> Index:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give --data a folder of <domain>/<class>/<image>, or a manifest.")
     is_description = path.is_file() and path.suffix.lower() == ".toml"
-    return as_benchmark(read_description(path, _read) if is_description else _read(path, NO_HINTS, dataset), dataset)
+    index = read_description(path, _read) if is_description else _read(path, NO_HINTS, dataset)
+    return as_benchmark(without_unlabelled(index), dataset)
 
 
 def _obtain(dataset: str) -> Path:
@@ -77,7 +80,8 @@ def _read_folder(folder: Path, hints: Hints, dataset: str) -> Index:
         _refuse_columns(folder, hints)
         return read_lists(folder, lists)
     for place in (folder, folder / "data"):
-        if tables := sorted(table for table in place.glob("*.parquet") if not is_stray(table.name)):
+        within = [table for table in place.glob("*/*.parquet") if table.parent.name.lower() in SPLITS]
+        if tables := sorted(table for table in [*place.glob("*.parquet"), *within] if not is_stray(table.name)):
             return read_parquet(tables, hints)
     # The benchmark may lie one level down: in another tool's data folder, or in its archive's wrapper.
     children = {fold(child.name): child for child in subfolders(folder)}

@@ -14,6 +14,8 @@ from dgtf.recipe.schema import NO_TARGET, DataSettings
 
 log = logging.getLogger(__name__)
 
+_COPIES = "copies of "  # A group from a manifest has no spaces.
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -22,7 +24,11 @@ class Sources:
     classes: list[str]
     train: Index
     validation: Index
-    split_by_dgtf: bool
+    drawn: np.ndarray  # The paths whose side dgtf chose.
+
+    @property
+    def split_by_dgtf(self) -> bool:
+        return bool(len(self.drawn))
 
     @property
     def domains(self) -> list[str]:
@@ -68,11 +74,11 @@ def select_sources(index: Index, settings: DataSettings) -> Sources:
     sides = _given_sides(sources)
     undecided = sides == ""
     if settings.validation_domain:
-        train = sources[undecided | (sides == "train")]
+        train, drawn = sources[undecided | (sides == "train")], sources.paths[:0]
         validation = index[index.domains == index.find_domain(settings.validation_domain, "validation domain")]
     else:
-        sides[undecided] = _draw_sides(sources[undecided], settings.validation_share)
-        train, validation = sources[sides == "train"], sources[sides == "val"]
+        sides[undecided] = draw_sides(sources[undecided], settings.validation_share)
+        train, validation, drawn = sources[sides == "train"], sources[sides == "val"], sources.paths[undecided]
 
     classes = sorted(set(train.labels))
     if len(classes) < 2:
@@ -81,7 +87,18 @@ def select_sources(index: Index, settings: DataSettings) -> Sources:
         raise InputError(f"The domain '{empty[0]}' has no training images. Add some, or put it in data.exclude.")
     if not (label_numbers(validation.labels, classes) >= 0).any():
         raise InputError("There are too few images, or groups, to hold any out for validation. Add more.")
-    return Sources(classes, train, validation, bool(undecided.any()) and not settings.validation_domain)
+    return Sources(classes, train, validation, drawn)
+
+
+def with_copies_grouped(rows: Index, pictures: np.ndarray) -> Index:
+    """Makes a group of each picture's copies, which share a number in `pictures`.
+
+    Rows keep a group that they have: one blank patch could otherwise join every patient.
+    """
+    _, firsts, which, counts = np.unique(pictures, return_index=True, return_inverse=True, return_counts=True)
+    groups, is_copy = rows.groups.copy(), (counts[which] > 1) & (rows.groups == "")
+    groups[is_copy] = _COPIES + rows.paths[firsts[which[is_copy]]]
+    return replace(rows, groups=groups)
 
 
 def label_numbers(labels: np.ndarray, classes: list[str]) -> np.ndarray:
@@ -139,7 +156,7 @@ def _given_sides(sources: Index) -> np.ndarray:
     return sides
 
 
-def _draw_sides(rows: Index, share: float) -> np.ndarray:
+def draw_sides(rows: Index, share: float) -> np.ndarray:
     """Holds out `share` of each class in each domain, in whole groups. It depends on names alone, not the seed."""
     units: dict[str, list[int]] = defaultdict(list)
     for row, (path, group) in enumerate(zip(rows.paths, rows.groups, strict=True)):
@@ -152,7 +169,10 @@ def _draw_sides(rows: Index, share: float) -> np.ndarray:
 
     sides = np.full(len(rows), "train", dtype=object)
     for stratum in strata.values():
-        wanted = max(1, round(share * sum(map(len, stratum))))
+        total = sum(map(len, stratum))
+        # A picture that is most of its class, as a fixed camera's empty scene may be, trains.
+        stratum.sort(key=lambda members: rows.groups[members[0]].startswith(_COPIES) and 2 * len(members) > total)
+        wanted = max(1, round(share * total))
         for members in stratum[:-1]:  # At least one always trains.
             if wanted <= 0:
                 break

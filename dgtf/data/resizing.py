@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from dgtf.data.decoding import decode
+from dgtf.data.decoding import Source, decode, memory_for
+from dgtf.settings.scale import ANY_DEPTH, Scale
 
 
 def resize_image(image: tf.Tensor, size: tuple[int, int], mode: str) -> tf.Tensor:
@@ -26,8 +26,21 @@ def resize_image(image: tf.Tensor, size: tuple[int, int], mode: str) -> tf.Tenso
     return tf.ensure_shape(pixels, [*size, 3])
 
 
-def load_image(path: Path, size: tuple[int, int], mode: str) -> np.ndarray:
-    return resized(decode(path), size, mode)
+def eight_bits(samples: tf.Tensor, scale: Scale) -> tf.Tensor:
+    """What `Picture.shown` makes of one image's deep samples, given as int32."""
+    lowest, highest = (tf.reshape(extreme(samples, axis=2), [-1]) for extreme in (tf.reduce_min, tf.reduce_max))
+    floor = min(black for black, _ in scale.spans)
+    allowed = tf.math.ceil(scale.outliers * tf.cast(tf.size(lowest), tf.float64))
+    span = tf.constant(scale.spans[-1], tf.int64)
+    for black, white in reversed(scale.spans[:-1]):
+        outside = tf.math.count_nonzero((highest >= white) | ((lowest < black) & (black > floor)), dtype=tf.float64)
+        span = tf.where(outside <= allowed, tf.constant([black, white], tf.int64), span)
+    return tf.saturate_cast((tf.cast(samples, tf.int64) - span[0]) * 256 // (span[1] - span[0]), tf.uint8)
+
+
+def load_image(source: Source, size: tuple[int, int], mode: str, scale: Scale = ANY_DEPTH) -> np.ndarray:
+    with memory_for(source):
+        return resized(decode(source, scale), size, mode)
 
 
 def resized(pixels: np.ndarray, size: tuple[int, int], mode: str) -> np.ndarray:

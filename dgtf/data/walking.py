@@ -2,13 +2,40 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from dgtf.data.decoding import SUFFIXES
+from dgtf.data.formats.signatures import SUFFIXES, first_bytes, format_of
+from dgtf.data.masks import masks_among
+from dgtf.data.sheets import is_sheet
+from dgtf.errors import InputError
 
 log = logging.getLogger(__name__)
+
+DEEPEST = 100  # Folders within folders, from the file system's root.
+_A_TYPE = re.compile(r"\.[a-z][a-z0-9]{1,3}$", re.IGNORECASE)
+
+
+class Listing(NamedTuple):
+    images: list[str]  # Relative to the folder.
+    passed_over: dict[str, str]  # Every other file's whole path, and what kind of file it is.
+
+
+def list_images(folder: Path) -> Listing:
+    """The images at any depth, without segmentation masks."""
+    images, passed_over = [], {}
+    for name, path in _files_under(folder):
+        if is_image(path):
+            images.append(name)
+        else:
+            passed_over[path] = "not images"
+    masks = masks_among(folder, images)
+    passed_over |= {str(folder / name): "segmentation masks" for name in sorted(masks)}
+    passed_over |= {str(folder / name): "dgtf's own pictures" for name in images if _is_own(folder, name)}
+    return Listing([name for name in images if name not in masks and not _is_own(folder, name)], passed_over)
 
 
 def is_stray(name: str) -> bool:
@@ -16,26 +43,54 @@ def is_stray(name: str) -> bool:
     return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not is_stray(name)
+def is_image(path: str) -> bool:
+    """By its extension or, if it has none, by its content. A camera's raw file begins as a TIFF does, and is none."""
+    if path.lower().endswith(SUFFIXES) or _A_TYPE.search(path):
+        return path.lower().endswith(SUFFIXES)
+    found = format_of(first_bytes(Path(path))) if Path(path).is_file() and os.access(path, os.R_OK) else None
+    if found == "DICOM":
+        from dgtf.data.formats.dicom import holds_image
+
+        return holds_image(Path(path))
+    return found is not None
 
 
 def subfolders(folder: Path) -> list[Path]:
     return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
 
 
+def holds_images(folder: Path) -> bool:
+    """Right inside it."""
+    files = (entry for entry in _entries(folder) if not entry.is_dir())
+    return any(is_image(entry.path) and not _is_own(folder, entry.name) for entry in files)
+
+
 def images_under(folder: Path) -> Iterator[str]:
     """The images at any depth, as paths relative to `folder`."""
+    return (name for name, path in _files_under(folder) if is_image(path))
+
+
+def _files_under(folder: Path) -> Iterator[tuple[str, str]]:
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from (f"{entry.name}/{image}" for image in images_under(Path(entry.path)))
-        elif is_image(entry.name):
-            yield entry.name
+            yield from ((f"{entry.name}/{name}", path) for name, path in _files_under(Path(entry.path)))
+        else:
+            yield entry.name, entry.path
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    entries = (entry for entry in os.scandir(folder) if not is_stray(entry.name) and not _leads_up(entry))
+    if len(folder.parts) > DEEPEST:
+        raise InputError(f"{Path(*folder.parts[:12])} has folders more than {DEEPEST} deep. Move the images up.")
+    entries = [entry for entry in os.scandir(folder) if not is_stray(entry.name) and not _leads_up(entry)]
+    if any(entry.name == "split.json" for entry in entries) and (folder / "recipe.toml").is_file():
+        return []  # A run of dgtf's, whose figures are no data.
     return sorted(entries, key=lambda entry: entry.name)
+
+
+def _is_own(folder: Path, name: str) -> bool:
+    """Commands draw their pictures in the current folder, which may be the data's."""
+    is_png = "/" not in name and name.lower().endswith(".png") and os.access(folder / name, os.R_OK)
+    return is_png and is_sheet(first_bytes(folder / name))
 
 
 def _leads_up(entry: os.DirEntry[str]) -> bool:

@@ -11,6 +11,7 @@ from dgtf.errors import InputError, suggest
 from dgtf.keras_internals import all_layers, has_own_trainable_weights
 from dgtf.networks import backbone_part, batch_norm, pooling, tokens, winograd  # noqa: F401 (registers saved layers)
 from dgtf.networks.staging import cut_into_stages
+from dgtf.settings.scale import ANY_DEPTH, Scale
 
 
 @keras.saving.register_keras_serializable("dgtf")
@@ -28,6 +29,9 @@ class Classifier(keras.Model):
         class_names: In label order. By default, the labels' numbers.
         resize: How other sizes are brought to `image_size`: "stretch", "pad" or "crop".
         temperature: `probabilities` divides the logits by it. Training fits it on validation images.
+
+    Attributes:
+        scale: How files of more than 8 bits are brought to 0..255 for it. Training finds it in the sources.
     """
 
     def __init__(
@@ -44,7 +48,7 @@ class Classifier(keras.Model):
         if resize not in ("stretch", "pad", "crop"):
             raise InputError(f"Unknown resize '{resize}'. {suggest(resize, ['stretch', 'pad', 'crop'])}")
         self.stages = list(stages)
-        self.resize, self.temperature = resize, temperature
+        self.resize, self.temperature, self.scale = resize, temperature, ANY_DEPTH
         self._height, self._width = map(int, image_size)
         features = keras.Input((*self.image_size, 3))
         shapes = []
@@ -150,12 +154,17 @@ class Classifier(keras.Model):
             "class_names": self.class_names,
             "resize": self.resize,
             "temperature": self.temperature,
+            "scale": self.scale.to_json(),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         stages = [keras.saving.deserialize_keras_object(stage) for stage in config["stages"]]
-        return cls(**{**config, "stages": stages})
+        arguments = {**config, "stages": stages}
+        scale = Scale.stored(arguments.pop("scale", None))
+        classifier = cls(**arguments)
+        classifier.scale = scale
+        return classifier
 
 
 def _chain(

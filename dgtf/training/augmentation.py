@@ -10,6 +10,7 @@ from dgtf.augment.geometry import RandomBlur, RandomCrop, RandomFlip, RandomQuar
 from dgtf.data.batches import Examples
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import select_sources
+from dgtf.data.scaling import find_scale
 from dgtf.data.sheets import contact_sheet
 from dgtf.errors import InputError
 from dgtf.recipe.schema import DataSettings, Recipe
@@ -46,8 +47,9 @@ def preview(recipe: Recipe) -> Image.Image:
     sources = select_sources(open_data(data.path, data.dataset), data)
     by_domain = [random.permutation(np.flatnonzero(sources.train.domains == name)) for name in sources.domains]
     rows = sources.train[np.array([each[turn] for turn in range(_IMAGES) for each in by_domain if turn < len(each)])]
+    scale = find_scale(sources.train)
     plain, large = (
-        Examples.load(rows[np.arange(min(len(rows), _IMAGES))], sources.classes, size, data.resize)
+        Examples.load(rows[np.arange(min(len(rows), _IMAGES))], sources.classes, size, data.resize, scale)
         for size in (data.image_size, data.size_before_crop)
     )
     if not len(plain):

@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from dgtf.data.index import Index
 from dgtf.data.inspection import name_findings
@@ -22,7 +24,8 @@ class Plan:
     sources: Sources
     targets: list[str]  # Their names, and none of their rows.
     replicas: int
-    findings: list[Finding]  # What the sources' names give away. Their pixels are checked as they are read.
+    findings: list[Finding]  # What the sources' names give away. `load_sources` looks at their pixels.
+    record: Mapping[str, Any] | None = None  # The sources' part of `split.json`, if the run has begun.
 
     @property
     def domains_per_step(self) -> int:
@@ -30,8 +33,15 @@ class Plan:
         return min(self.recipe.train.domains_per_step or count, count)
 
 
-def make_plan(recipe: Recipe, index: Index, *, replicas: int = 1, earlier: Recipe | None = None) -> Plan:
-    """`earlier` is the stored recipe of the run that this one goes on with."""
+def make_plan(
+    recipe: Recipe,
+    index: Index,
+    *,
+    replicas: int = 1,
+    earlier: Recipe | None = None,
+    record: Mapping[str, Any] | None = None,
+) -> Plan:
+    """`earlier` and `record` are the stored recipe and split of the run that this one goes on with."""
     targets, sources, train = find_targets(index, recipe.data), select_sources(index, recipe.data), recipe.train
     count = len(sources.domains)
     recipe.method.check_domains(count)
@@ -47,7 +57,8 @@ def make_plan(recipe: Recipe, index: Index, *, replicas: int = 1, earlier: Recip
         data={"target": target_text(targets)},
         train={"batch_size": batch_size, "steps": steps, "domains_per_step": setting},
     )
-    return Plan(resolved, sources, targets, replicas, findings)
+    sealed = record and {key: value for key, value in record.items() if key not in ("target", "overlap")}
+    return Plan(resolved, sources, targets, replicas, findings, sealed)
 
 
 def _check_names(recipe: Recipe, sources: Sources, *, has_begun: bool) -> list[Finding]:

@@ -1,7 +1,7 @@
 """Writes a run folder."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Iterable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from filelock import FileLock, Timeout
 from dgtf import __version__, files
 from dgtf.data import inspection
 from dgtf.data.batches import Examples
-from dgtf.data.index import Index, Row, fold
-from dgtf.data.protocol import test_rows
+from dgtf.data.copies import twins_among
+from dgtf.data.index import Index, fold, joined
+from dgtf.data.protocol import with_copies_grouped
+from dgtf.data.scaling import misfits_by_domain
 from dgtf.data.sheets import contact_sheet
 from dgtf.deploy.exporting import Publisher
 from dgtf.errors import InputError
@@ -27,10 +29,10 @@ from dgtf.networks.precision import float32_copy
 from dgtf.runs import FORMAT, Run
 from dgtf.training.provenance import check_same_images
 from dgtf.training.request import check_folder, has_progress
+from dgtf.training.sources import ROLES, load_target
 from dgtf.training.trainer import Trainer
 
 _PICTURED = 12
-_SOURCE_ROLES = ("train", "validation")
 
 
 class Recorder:
@@ -41,9 +43,9 @@ class Recorder:
         self.split: dict[str, Any] = {
             "format": FORMAT,
             "root": str(trainer.train.index.root),
-            "columns": ["path", "class", "domain", "checksum", "fingerprint", "group"],
-            "train": trainer.train.recorded(),
-            "validation": trainer.validation.recorded(),
+            "columns": ["path", "class", "domain", "checksum", "fingerprint", "group", "likeness"],
+            "scale": trainer.images.scale.to_json(),
+            **trainer.images.recorded(),
         }
         self.findings: list[Finding] = []
 
@@ -60,12 +62,11 @@ class Recorder:
         if self.run.is_finished:
             return self.run.result
         if has_progress(self.run):
-            check_same_images(self.run, {role: self.split[role] for role in _SOURCE_ROLES})
+            check_same_images(self.run, {role: self.split[role] for role in ROLES})
         else:
             files.remove(self.run.path / "logs")
         for folder in (self.run.path, self.run.checkpoints):
-            for leftover in folder.glob(f"{files.PARTIAL}*"):
-                files.remove(leftover)
+            files.clear_leftovers(folder)
         files.write_json(self.run.split_file, self.split, indent=None)
         files.write_text(self.run.recipe_file, self.trainer.recipe.to_toml())
         self.tensorboard = tf.summary.create_file_writer(str(self.run.path / "logs"))
@@ -103,7 +104,7 @@ class Recorder:
 
         result = self._describe(classifier)
         self._add_scores(result, "val", evidence.validation, trainer.validation.unreadable)
-        evidence = self._test(result, test_rows(index, *trainer.plan.targets), observe, evidence)
+        evidence = self._test(result, load_target(trainer.plan, index, classifier.scale), observe, evidence)
         evidence.save(run)
         self._note(learning_findings(result, trainer.journal.records))
         result["findings"] = list(map(asdict, self.findings))
@@ -120,20 +121,26 @@ class Recorder:
         warn_of(new)
 
     def _check_sources(self) -> None:
-        trainer = self.trainer
-        self._note(trainer.plan.findings)
-        self._note(inspection.unreadable_findings("source", trainer.train.unreadable | trainer.validation.unreadable))
-        self._note(
-            inspection.duplicate_findings([*_pictures(trainer.train, "train"), *_pictures(trainer.validation, "val")])
-        )
+        images = self.trainer.images
+        train, validation, dropped = (getattr(images, role).index for role in ROLES)
+        self._note(self.trainer.plan.findings)
+        self._note(inspection.passed_over_findings(train.passed_over))
+        self._note(inspection.unreadable_findings("source", images.unreadable))
+        self._note(misfits_by_domain(joined(train, validation), images.scale))
+        rows = [row for part in (train, validation, dropped) for row in inspection.rows_of(part, "source")]
+        self._note(inspection.duplicate_findings(images.first_copies, rows))
+        held_out = zip(rows[len(train) :], images.first_copies[len(train) :], strict=True)
+        copies = [f"{row.path} = {rows[first].path}" for row, first in held_out if first < len(train)]
+        self._note(inspection.validation_copy_findings(copies, left_out=len(dropped)))
 
-    def _test(self, result: dict[str, Any], rows: Index, observe: Observer, evidence: RunEvidence) -> RunEvidence:
+    def _test(self, result: dict[str, Any], tested: Examples, observe: Observer, evidence: RunEvidence) -> RunEvidence:
         """Scores the target without the images that training has seen."""
-        data = self.trainer.recipe.data
-        tested = Examples.load(rows, self.trainer.classes, data.image_size, data.resize)
-        seen = {row[4]: row[0] for role in _SOURCE_ROLES for row in self.split[role]}
-        twins = [seen.get(each) for each in tested.images.fingerprints]
-        is_new = np.array([twin is None for twin in twins], bool)
+        train, validation, scale = self.trainer.train, self.trainer.validation, self.trainer.images.scale
+        seen, paths = [*train.index.files, *validation.index.files], [*train.index.paths, *validation.index.paths]
+        prints = train.images.prints + validation.images.prints
+        places, pictures = twins_among(seen, prints, tested.index.files, tested.images.prints, scale)
+        twins, is_new = [None if place < 0 else paths[place] for place in places], places < 0
+        tested = replace(tested, index=with_copies_grouped(tested.index, pictures))
         unseen, copies = tested[is_new], tested[~is_new]
         evidence = evidence.with_target(unseen.index, observe(unseen, "Testing"), result["temperature"])
         self._add_scores(result, "target", evidence.target, tested.unreadable)
@@ -143,7 +150,8 @@ class Recorder:
             scores["overlap"] = int((copies.index.domains == name).sum())
         self._note(inspection.overlap_findings(tested.index, twins, "The target's scores leave them out."))
         self._note(inspection.unreadable_findings("target", tested.unreadable))
-        self._note(inspection.duplicate_findings(_pictures(unseen, "test")))
+        self._note(misfits_by_domain(tested.index, scale))
+        self._note(inspection.duplicate_findings(pictures[is_new], inspection.rows_of(unseen.index, "test")))
         split = {**self.split, "target": unseen.recorded(), "overlap": copies.recorded()}
         files.write_json(self.run.split_file, split, indent=None)
         return evidence
@@ -178,6 +186,7 @@ class Recorder:
             "train_images": len(trainer.train),
             "metric": recipe.train.metric,
             "temperature": classifier.temperature,
+            "scale": classifier.scale.to_json(),
             "domains": {},
         }
 
@@ -212,7 +221,3 @@ class Recorder:
 def _save(model: keras.Model, path: Path) -> None:
     with files.atomic(path) as partial:
         model.save(partial)
-
-
-def _pictures(examples: Examples, split: str) -> Iterator[tuple[str, Row]]:
-    return zip(examples.images.fingerprints, inspection.rows_of(examples.index, split), strict=True)

@@ -31,6 +31,7 @@ from dgtf.training.monitor import Journal, Monitor, noting_signals
 from dgtf.training.plan import Plan
 from dgtf.training.probing import fit_last_layer, last_layer
 from dgtf.training.selection import SELECTIONS, recompute_batch_norm
+from dgtf.training.sources import load_sources
 from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -56,8 +57,9 @@ class Trainer:
             self.method = assemble(recipe, self.classes, domains, self.replicas, images)
         memory.check_batch(recipe, self.workers.count, self._trained_shapes())
         self._last_layer = last_layer(self.method.classifier) if recipe.train.probe_images else None
-        self.train = Examples.load(sources.train, self.classes, data.size_before_crop, data.resize)
-        self.validation = Examples.load(sources.validation, self.classes, data.image_size, data.resize)
+        self.images = load_sources(plan)
+        self.train, self.validation = self.images.train, self.images.validation
+        self.method.classifier.scale = self.images.scale
         self._check_images(sources)
         self.order = BatchOrder(
             self.train,
@@ -215,11 +217,14 @@ class Trainer:
         return images if self.method.augment is None else self.method.augment(images, training=False)
 
     def _check_images(self, sources: Sources) -> None:
-        if (broken := {**self.train.unreadable, **self.validation.unreadable}) and not self.recipe.data.skip_broken:
+        if (broken := self.images.unreadable) and not self.recipe.data.skip_broken:
             listing = "".join(f"\n  {path}: {reason}" for path, reason in sorted(broken.items()))
             raise InputError(
                 f"{len(broken)} source images cannot be read:{listing}\n"
                 "Replace or remove them, or skip them with --set data.skip_broken=true."
             )
         if self.train.index.domain_names != sources.domains or not (self.validation.labels >= 0).any():
-            raise InputError("A source domain, or the validation set, has no readable image. Run `dgtf data check`.")
+            raise InputError(
+                "A source domain, or the validation set, has no readable image that is not a copy of another. "
+                "Run `dgtf data check`, and add different images."
+            )

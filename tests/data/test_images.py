@@ -9,8 +9,10 @@ from PIL import Image
 from dgtf.data import cache
 from dgtf.data.check import check_data
 from dgtf.data.decoding import UnreadableImage, decode
+from dgtf.data.formats.signatures import NAMES
 from dgtf.data.opening import open_data
 from dgtf.data.resizing import resize_image
+from dgtf.settings.scale import ANY_DEPTH
 from tests.helpers import write_awkward_images, write_domains, write_image
 
 
@@ -56,7 +58,7 @@ def test_the_cache_decodes_once_notices_changes_and_survives_a_kill(tmp_path, mo
         return load(path, *arguments)
 
     def read():
-        return cache.DecodedImages(index, (24, 27), "stretch").read(np.arange(12)[::-1])[::-1]
+        return cache.DecodedImages(index, (24, 27), "stretch", ANY_DEPTH).read(np.arange(12)[::-1])[::-1]
 
     monkeypatch.setattr(cache, "decode", counting)
     with pytest.raises(KeyboardInterrupt):
@@ -84,7 +86,7 @@ def test_the_check_finds_each_kind_of_fault(tmp_path):
     report = check_data(open_data(str(root)))
     assert report.counts.tolist() == [[0, 3], [7, 0], [1, 0]]
     assert [finding.details for finding in report.findings] == [
-        ["a/train/cat/empty.jpg: it is not a JPEG, PNG, BMP, WebP, TIFF or GIF image"],
+        [f"a/train/cat/empty.jpg: it is not a {NAMES} image"],
         ["'Cat' and 'cat'"],
         ["b lacks dog"],
         ["a has 7 of cat and 1 of dog"],

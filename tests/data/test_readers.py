@@ -51,9 +51,9 @@ def test_strays_are_ignored_and_names_may_be_in_any_case_or_script(tmp_path):
     assert rows(tmp_path) == [("b", "dog", ""), ("病院", "dog", ""), ("病院", "train", "")]
 
 
-def test_an_image_outside_any_class_is_reported(tmp_path, caplog):
+def test_an_image_outside_any_class_is_counted(tmp_path):
     assert rows(tree(tmp_path, "a/cat/1.png", "a/loose.png")) == [("a", "cat", "")]
-    assert "no class's folder" in caplog.text
+    assert open_data(str(tmp_path)).passed_over == {str(tmp_path / "a/loose.png"): "images in no class"}
 
 
 def test_a_wrapper_folder_does_not_turn_domains_into_classes(tmp_path):

@@ -145,7 +145,8 @@ def _joined(folder: Path, parts: list[Index]) -> Index:
             if (owner := owners.setdefault(file, number)) != number:
                 raise InputError(f"Sources {owner} and {number} both hold {file}. Check their `path` and `images`.")
             rows.append(Row((place / path).as_posix(), *rest))
-    return Index.from_rows(root, rows)
+    passed_over = {path: kind for part in parts for path, kind in part.passed_over.items() if Path(path) not in owners}
+    return replace(Index.from_rows(root, rows), passed_over=passed_over)
 
 
 def _common_root(folder: Path, roots: list[Path]) -> tuple[Path, list[Path]]:

@@ -1,9 +1,7 @@
 """Sources that hold their images inside them. Each is unpacked into the cache once, and read from there."""
 
 import json
-import shutil
-import tarfile
-import zipfile
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -11,11 +9,11 @@ import pyarrow
 import pyarrow.parquet
 
 from dgtf import files
-from dgtf.data.index import Index, Row
+from dgtf.data.index import SPLITS, Index, Row
 from dgtf.data.readers.manifest import NO_HINTS, Hints, find_columns, split_named
 from dgtf.errors import InputError, suggest
 
-ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_PARQUET_VERSION = 2  # Raise it when a table would give other rows.
 Record = tuple[bytes, str, str, str, str]  # An encoded image, then the rest of a `Row`.
 
 
@@ -38,7 +36,7 @@ def unpack_records(identity: object, records: Callable[[], Iterable[Record]]) ->
 def read_parquet(tables: list[Path], hints: Hints = NO_HINTS) -> Index:
     identity = [files.stamp(table) for table in tables]
     return unpack_records(
-        identity if hints == NO_HINTS else (identity, hints),
+        (_PARQUET_VERSION, identity, hints),
         lambda: (record for table in tables for record in _parquet_records(table, hints)),
     )
 
@@ -61,6 +59,8 @@ def _parquet_records(path: Path, hints: Hints) -> Iterator[Record]:
     # Hugging Face stores classes as numbers, and their names here.
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
 
+    named_split = _split_in_name(path)
+
     def text(row: dict, role: str) -> str:
         value = row.get(columns.get(role))
         names = features.get(columns.get(role), {}).get("names")
@@ -74,19 +74,11 @@ def _parquet_records(path: Path, hints: Hints) -> Iterator[Record]:
         for row in batch.to_pylist():
             image = row[columns["path"]]
             content = image.get("bytes") if isinstance(image, dict) else image
-            split = split_named(text(row, "split"), path)
+            split = split_named(text(row, "split"), path) or named_split
             yield content or b"", text(row, "label"), hints.domain or text(row, "domain"), split, text(row, "group")
 
 
-def unpack_archive(archive: Path) -> Path:
-    def fill(folder: Path) -> None:
-        try:
-            if archive.suffix.lower() == ".zip":
-                with zipfile.ZipFile(archive) as members:
-                    members.extractall(folder)  # It strips `..` and leading slashes, and makes no links.
-            else:
-                shutil.unpack_archive(archive, folder, "tar", filter="data")
-        except (tarfile.TarError, zipfile.BadZipFile, shutil.ReadError, EOFError, RuntimeError) as error:
-            raise InputError(f"Cannot unpack {archive}: {error}") from None
-
-    return files.cached_folder("unpacked", files.stamp(archive), fill)
+def _split_in_name(table: Path) -> str:
+    """Hugging Face has `train-00000-of-00002.parquet`, or `train/0000.parquet`."""
+    words = [*re.split(r"[^a-z]+", table.stem.lower()), table.parent.name.lower()]
+    return next((SPLITS[word] for word in words if word in SPLITS), "")

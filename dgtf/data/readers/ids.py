@@ -4,11 +4,13 @@ import os
 import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from dgtf.data.walking import images_under
 from dgtf.errors import InputError
 
 _ID = "{id}"
+_ELSEWHERE = re.compile(r"/|\w+:/")  # An absolute path, a drive or an address.
 
 
 class ImagesById:
@@ -33,7 +35,11 @@ class ImagesById:
     def find(self, name: str, where: str) -> Path:
         """An id with no image gets the path that it lacks, and is reported as any missing file is."""
         name = os.path.normpath(name.replace("\\", "/"))
-        found = sorted(self._exact.get(name) or self._loose.get(_loosely(name)) or ())
+        parts = PurePosixPath(unquote(name).replace("?d=", "")).parts
+        # Labelling tools export their server's paths. A relative path that is missing must not find a namesake.
+        tails = ("/".join(parts[at:]) for at in range(1, len(parts)) if _ELSEWHERE.match(name))
+        by_tail = next((self._exact[tail] for tail in tails if tail in self._exact), ())
+        found = sorted(self._exact.get(name) or self._loose.get(_loosely(name)) or by_tail)
         if len(found) > 1:
             example = self.folder / Path(found[0]).with_stem(_ID)
             raise InputError(

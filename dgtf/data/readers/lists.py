@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dgtf.data.decoding import SUFFIXES
+from dgtf.data.formats.signatures import SUFFIXES
 from dgtf.data.index import SPLITS, Index, Row, fold
 from dgtf.data.readers.manifest import read_text
 from dgtf.data.walking import is_stray, subfolders

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from dgtf.data.classes import is_no_label
 from dgtf.data.index import SPLITS, Index, Row, fold
 from dgtf.data.readers.ids import ImagesById
 from dgtf.errors import InputError, suggest
@@ -24,6 +25,7 @@ _COLUMNS = {
     "group": ("group",),
 }
 _HEADER_WITHIN = 20
+_GUARD = re.compile(r"^'(?=\s*[=+\-@])")  # What `files.spreadsheet_writer` puts before text that looks like a formula.
 _DESCRIBE = "in a description file (see docs/data.md)"
 
 
@@ -53,6 +55,20 @@ def read_manifest(file: Path, hints: Hints = NO_HINTS) -> Index:
     return Index.from_rows(file.parent, rows.values())
 
 
+def read_site(file: Path, images: Path | None = None) -> Index:
+    """One site's manifest, which needs only paths. A label may be "", and the domain is by default the file's name."""
+    rows: dict[str, Row] = {}
+    for where, cells in _records(file, Hints(images=images), ("path",)):
+        row = _row({"label": "", **cells}, where, "" if cells.get("domain") else file.stem)
+        row = row._replace(label="") if is_no_label(row.label) else row
+        first = rows.setdefault(row.path, row)
+        if first.label and row.label and first != row:
+            raise InputError(f"{where} lists {row.path} again, with other values. Keep one of the rows.")
+        rows[row.path] = first if first.label else row
+    _check_some_exist(file, rows, "For ids, say where their images lie with --images.")
+    return Index.from_rows(file.parent, rows.values())
+
+
 def read_ids(file: Path, images: Path | None = None) -> list[tuple[str, Path]]:
     """Each row's id as it is written, and its image, in the manifest's order. Labels are not needed."""
     rows = [cells for _, cells in _records(file, Hints(images=images), ("path",))]
@@ -73,7 +89,7 @@ def _records(file: Path, hints: Hints, required: Sequence[str]) -> Iterator[tupl
             where = f"{file}, line {reader.line_num}"
             if any(map(str.strip, cells[len(header) :])):
                 raise InputError(f"{where} has more cells than the header. Quote any that holds '{delimiter}'.")
-            record = {role: cells[at].strip() for role, at in columns.items() if at < len(cells)}
+            record = {role: _GUARD.sub("", cells[at].strip()) for role, at in columns.items() if at < len(cells)}
             if missing := next((role for role in required if not record.get(role)), None):
                 raise InputError(f"{where} has no {missing}. Fill it in, or remove the row.")
             written = record["path"]
