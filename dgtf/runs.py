@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 _PARTS = frozenset(
     {"result.json", "recipe.toml", "split.json", "history.json", "outputs.npz", "reference.npz"}
-    | {"classifier.keras", "method.keras", "checkpoints", "logs", "savedmodel"}
+    | {"sources.npz", "thresholds.npz", "classifier.keras", "method.keras", "checkpoints", "logs", "savedmodel"}
 )
 
 
@@ -96,6 +96,14 @@ class Run:
     @property
     def reference_file(self) -> Path:
         return self.path / "reference.npz"
+
+    @property
+    def sources_file(self) -> Path:
+        return self.path / "sources.npz"
+
+    @property
+    def thresholds_file(self) -> Path:
+        return self.path / "thresholds.npz"
 
     @property
     def checkpoints(self) -> Path:

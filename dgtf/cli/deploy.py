@@ -16,15 +16,6 @@ from dgtf.text import percent
 
 _SHIFT_FORMAT = 1
 _PREDICTIONS_HEADER = r'(id,)?path,label,confidence(,p\([^,]*\)|,"p\(([^"]|"")*\)")*(,familiarity)?\r?\n'
-_image_folder = click.option(
-    "--images", "image_folder", metavar="DIR", help="Where a manifest's ids lie, or a pattern: 'DIR/{id}.png'."
-)
-_sources = click.option(
-    "--data", metavar="PATH", help="An older run's images, if they have moved; for a lone .keras file, held-out ones."
-)
-_timeout = click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), default=30.0, help="Seconds to wait for a server's answer."
-)
 
 
 @click.command()
@@ -32,6 +23,7 @@ _timeout = click.option(
 @click.option("--out", metavar="DIR", type=Path, required=True, help="Gets DIR/<version>/ or DIR/classifier.tflite.")
 @click.option("--format", type=click.Choice(["savedmodel", "tflite"]), default="savedmodel", show_default=True)
 @click.option("--quantize", type=click.Choice(["float16", "int8"]), help="For TFLite.")
+@options.carried_aim
 @options.moved_data
 @options.imports
 def export(run: Path, out: Path, **choices: Any) -> None:
@@ -40,22 +32,24 @@ def export(run: Path, out: Path, **choices: Any) -> None:
     from dgtf.deploy.exporting import export
 
     done = export(run, out, **choices)
-    terminal.say(f"Exported {done.path}: {done.size_bytes / 1e6:.2f} MB, latency {done.latency_ms:.1f} ms an image.")
+    terminal.say(f"Exported {done.path} as {done.form}.")
+    terminal.say(f"It is {done.size_bytes / 1e6:.2f} MB, with a latency of {done.latency_ms:.1f} ms an image.")
     terminal.say(
         f"On {done.images} validation images: agreement with Keras {percent(done.agreement)}, "
         f"accuracy {percent(done.accuracy)} (Keras {percent(done.keras_accuracy)})."
     )
+    terminal.say(done.abstention)
 
 
 @click.command()
 @click.argument("model")
 @click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--out", metavar="FILE.csv", type=Path, help="By default, standard output.")
-@_image_folder
+@options.image_folder
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
-@click.option("--abstain", is_flag=True, help="Leave the label empty below a threshold that 95% of validation reaches.")
-@_sources
-@_timeout
+@options.abstain
+@options.older_data
+@options.timeout
 @options.imports
 def predict(
     model: str,
@@ -63,7 +57,7 @@ def predict(
     out: Path | None,
     image_folder: str | None,
     probabilities: bool,
-    abstain: bool,
+    abstain: bool | float,
     data: str | None,
     timeout: float,
 ) -> None:
@@ -77,16 +71,17 @@ def predict(
     table = destinations.Kind.starting("a table of predictions", _PREDICTIONS_HEADER)
     out = out and destinations.check_file(out, table, [model, *images, data])
     start_tensorflow()
-    from dgtf.deploy.prediction import find_images, open_to_predict, predict_files
+    from dgtf.deploy.prediction import find_images, load
 
     listed = find_images(images, image_folder)
-    opened, assesses = open_to_predict(model, timeout, abstain=abstain, data=data)
+    opened = load(model, timeout=timeout, data=data)
+    answers = opened.predict_listed(listed, abstain=abstain)
     has_ids, failures, withheld = any(name is not None for name, _ in listed), 0, 0
     columns = [f"p({name})" for name in opened.class_names] if probabilities else []
-    columns += ["familiarity"] if assesses else []  # Last, so that the older columns keep their places.
+    columns += ["familiarity"] if opened.has_familiarity else []  # Last, so that the older columns keep their places.
     with files.spreadsheet(out) if out else nullcontext(files.spreadsheet_writer(terminal.LiveOutput())) as write:
         write([*(["id"] if has_ids else []), "path", "label", "confidence", *columns])
-        for answer in predict_files(opened, listed, abstain=abstain):
+        for answer in answers:
             start = [*([answer.id] if has_ids else []), str(answer.path), answer.label]
             if answer.error:
                 failures += 1
@@ -97,8 +92,9 @@ def predict(
                 withheld += answer.label is None
                 numbers = [answer.confidence, *(answer.probabilities.values() if probabilities else ())]
                 write([*start, *(round(each, 6) for each in (*numbers, answer.familiarity) if each is not None)])
-    if abstain:
-        terminal.say(f"Abstained on {withheld} of {len(listed) - failures} images.", err=True)
+    if abstain and (read := len(listed) - failures):
+        share = percent(1 - withheld / read)
+        terminal.say(f"Answered {read - withheld} of {read} images ({share}), and abstained on the rest.", err=True)
     if failures:
         raise RunError(f"{failures} of {len(listed)} images could not be read. The rest were predicted.")
 
@@ -108,8 +104,8 @@ def predict(
 @click.argument("images", metavar="PATH...", nargs=-1, required=True)
 @click.option("--out", metavar="FILE.json", type=Path, help="Also write all that was found.")
 @click.option("--sheet", metavar="FILE.png", type=Path, help="Also draw the least familiar images.")
-@_image_folder
-@_sources
+@options.image_folder
+@options.older_data
 @options.imports
 def shift(model: str, images: tuple[str, ...], out: Path | None, sheet: Path | None, **choices: Any) -> None:
     """Say whether unlabelled images differ from a model's sources, and how.
@@ -144,7 +140,7 @@ def shift(model: str, images: tuple[str, ...], out: Path | None, sheet: Path | N
 @click.option("--data", metavar="PATH", required=True, help="Labelled images; <class>/<image> is one domain.")
 @click.option("--target", metavar="DOMAIN", help="Only this domain. By default, every image.")
 @click.option("--out", metavar="FILE.csv", type=Path, help="Also write the scores, with each class's recall.")
-@_timeout
+@options.timeout
 @options.imports
 def evaluate(model: str, data: str, target: str | None, out: Path | None, timeout: float) -> None:
     """Score a model on labelled images. MODEL is as for `predict`."""

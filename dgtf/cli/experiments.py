@@ -75,7 +75,7 @@ def tune(recipe: str, trials: int, overrides: dict[str, Any], out: Path, **flags
 @click.argument("path", metavar="RUN_OR_SWEEP", type=Path)
 @click.option("--out", metavar="FILE.html", type=Path, help="By default, report.html in that folder.")
 @click.option("--full", is_flag=True, help="Also check every training label, and draw t-SNE and FGSM. It is slow.")
-@options.moved_data
+@click.option("--data", metavar="PATH", help="A newly labelled site to report on; or the run's own images, if moved.")
 @options.imports
 def report(path: Path, out: Path | None, full: bool, data: str | None) -> None:
     """Write one self-contained page on a run or a sweep."""

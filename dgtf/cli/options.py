@@ -12,6 +12,7 @@ from dgtf.errors import InputError
 from dgtf.quiet import start_tensorflow
 
 _IMPORTED = "dgtf.imported"
+_OWN_AIM = "yes"
 
 
 def _import_modules(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> None:
@@ -38,6 +39,18 @@ def _parse_overrides(context: click.Context, option: click.Parameter, texts: tup
     return dict(map(parse_override, texts))
 
 
+def _parse_aim(context: click.Context, option: click.Parameter, text: str | None) -> bool | float:
+    if text is None or text == _OWN_AIM:
+        return text is not None
+    from dgtf.evaluation.abstention import checked_aim
+
+    try:
+        number = float(text.removesuffix("%").replace(",", "."))
+    except ValueError:
+        raise InputError(f"--abstain takes an accuracy, such as 95%; got '{text}'. Put the images before it.") from None
+    return checked_aim(round(number / 100, 9) if number > 1 or text.endswith("%") else number)
+
+
 imports = click.option(
     "--import",
     "imports",
@@ -59,3 +72,28 @@ recipe = click.option("--recipe", metavar="NAME|FILE", required=True, help="See 
 data = click.option("--data", metavar="PATH", help="A folder, manifest, list, Parquet file, archive or tfds:NAME.")
 moved_data = click.option("--data", metavar="PATH", help="Where the run's images are, if they have moved.")
 steps = click.option("--steps", type=int, help="Train this many steps, and scale the schedules to fit.")
+image_folder = click.option(
+    "--images", "image_folder", metavar="DIR", help="Where a manifest's ids lie, or a pattern: 'DIR/{id}.png'."
+)
+older_data = click.option(
+    "--data", metavar="PATH", help="An older run's images, if they have moved; for a lone .keras file, held-out ones."
+)
+timeout = click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), default=30.0, help="Seconds to wait for a server's answer."
+)
+abstain = click.option(
+    "--abstain",
+    metavar="[ACCURACY]",
+    is_flag=False,
+    flag_value=_OWN_AIM,
+    callback=_parse_aim,
+    help="Answer only where this share of the answers is right: 95% if none is given.",
+)
+carried_aim = click.option(
+    "--abstain",
+    metavar="ACCURACY",
+    default="95%",
+    show_default=True,
+    callback=_parse_aim,
+    help="Carry the confidence threshold at which this share of the answers is right.",
+)

@@ -8,7 +8,7 @@ ASSESS = "assess"  # The signature whose outputs include these.
 
 
 class Answers(NamedTuple):
-    """The last two are None unless the model has a reference, and was opened to assess."""
+    """The last two are None unless the model was opened to assess. Only a SavedModel says when to abstain."""
 
     probabilities: np.ndarray
     familiarity: np.ndarray | None = None

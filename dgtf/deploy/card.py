@@ -11,7 +11,7 @@ from dgtf.findings import UNTRAINED, findings_in
 from dgtf.text import markdown, percent
 
 
-def model_card(result: dict[str, Any], recipe: dict[str, Any], kind: str, check: dict[str, Any]) -> str:
+def model_card(result: dict[str, Any], recipe: dict[str, Any], check: dict[str, Any]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -29,7 +29,6 @@ def model_card(result: dict[str, Any], recipe: dict[str, Any], kind: str, check:
         recipe=recipe,
         data=data,
         toml=toml,
-        kind=kind,
         check=check,
         version=__version__,
     )

@@ -1,7 +1,7 @@
 """Every form of a trained classifier, behind one interface."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,15 +10,18 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from dgtf import files
-from dgtf.data.decoding import servable_bytes
 from dgtf.data.index import ClassMapping
 from dgtf.data.opening import open_data
 from dgtf.data.resizing import load_image
+from dgtf.deploy import description
 from dgtf.deploy.answers import ASSESS, Answers
 from dgtf.deploy.client import GrpcModel, RestModel
+from dgtf.deploy.description import COPY_AGAIN, Described
+from dgtf.deploy.signatures import NoSuchSignature, ServedModel
 from dgtf.errors import InputError
+from dgtf.evaluation.abstention import USUAL_AIM, OperatingPoint, Thresholds
 from dgtf.evaluation.archives import read_arrays
-from dgtf.evaluation.evidence import reference_from, run_reference
+from dgtf.evaluation.evidence import evidence_from, run_reference, run_thresholds
 from dgtf.evaluation.inference import on_pixels
 from dgtf.evaluation.outputs import Observer, Outputs
 from dgtf.evaluation.reference import Reference
@@ -27,9 +30,10 @@ from dgtf.quiet import hushed
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run, load_classifier
 
-DESCRIPTION_FORMAT = 1
 REFERENCE, TFLITE = "reference.npz", "classifier.tflite"
-_COPY_AGAIN = "Copy all of it again, or export it again."
+
+# Python has no other way to load a SavedModel into a session, whatever this notice says.
+tf.get_logger().addFilter(lambda record: "saved_model.loader_impl" not in record.getMessage())
 
 
 class Model(Protocol):
@@ -41,6 +45,9 @@ class Model(Protocol):
 
     def start_assessing(self, data: str | Path | None = None) -> bool:
         """Makes `answer` give familiarity too, and says whether it can. `data` is as for `dgtf.shift`."""
+
+    def operating_point(self, aim: float | None) -> OperatingPoint | None:
+        """The one for that accuracy, or else the model's own. None if this form of the model has none."""
 
     def answer(self, images: list[Any]) -> Answers: ...
 
@@ -98,6 +105,7 @@ class KerasModel:
         self.classifier, self.class_names, self.run = classifier, classifier.class_names, run
         self.class_mapping = run.result.get("class_mapping") if run else None
         self.reference: Reference | None = None
+        self._thresholds: Callable[[], Thresholds] | None = None
 
     def read(self, path: Path) -> np.ndarray:
         return load_image(path, self.classifier.image_size, self.classifier.resize)
@@ -105,18 +113,23 @@ class KerasModel:
     def start_assessing(self, data: str | Path | None = None) -> bool:
         rows = None if data is None else open_data(locate(data))
         if self.run:
-            self.reference = run_reference(self.run, rows.root if rows else None)
+            root = rows.root if rows else None
+            self.reference = run_reference(self.run, root)
+            self._thresholds = cache(partial(run_thresholds, self.run, root))
         elif rows:
-            self.reference = reference_from(self.classifier, self._observer, rows)
+            evidence = evidence_from(self.classifier, self._observer, rows)
+            self.reference, self._thresholds = evidence.reference, cache(evidence.validation.thresholds)
         return self.reference is not None
+
+    def operating_point(self, aim: float | None) -> OperatingPoint | None:
+        return self._thresholds().at(aim or USUAL_AIM) if self._thresholds else None
 
     def answer(self, images: list[np.ndarray]) -> Answers:
         if self.reference is None:
             return Answers(self._probabilities(np.stack(images)))
         outputs = self.outputs(images)
         probabilities = softmax(outputs.logits / self.classifier.temperature, axis=1)
-        familiarity = self.reference.familiarity(outputs)
-        return Answers(probabilities, familiarity, self.reference.abstains(probabilities, familiarity))
+        return Answers(probabilities, self.reference.familiarity(outputs))
 
     def outputs(self, images: list[np.ndarray]) -> Outputs:
         return self._observer.of_pixels(np.stack(images))
@@ -130,62 +143,56 @@ class KerasModel:
         return on_pixels(self.classifier.probabilities, self.classifier.image_size)
 
 
-class SavedModel:
+class SavedModel(ServedModel):
+    """Runs in a graph session, as it does in TF Serving. Some models load in Python, and fail there."""
+
     def __init__(self, folder: Path) -> None:
+        self._session, self._extra = tf.compat.v1.Session(graph=tf.Graph()), folder / "assets.extra"
+        about = self._extra / description.FILE  # TF Serving does without it, so a copy may lack it.
+        stored = files.read_json(about, description.FORMAT) if about.exists() else None
         try:
-            self._loaded = tf.saved_model.load(str(folder))
-            names = self._loaded.signatures["class_names"](rows=tf.constant([0]))["class_names"]
+            with self._session.graph.as_default(), hushed():
+                self.graph = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+                super().__init__(folder, stored)
+        except InputError:
+            raise
         except Exception as error:  # Each missing or cut file fails in its own way.
             raise InputError(
-                f"{folder} is not a whole SavedModel from `dgtf export` ({type(error).__name__}). {_COPY_AGAIN}"
+                f"{folder} is not a whole SavedModel from `dgtf export` ({type(error).__name__}). {COPY_AGAIN}"
             ) from error
-        self.class_names = [name.decode() for name in names.numpy()[0]]
-        about = folder / "assets.extra" / "classifier.json"  # TF Serving does without it, so a copy may lack it.
-        self.class_mapping = files.read_json(about, DESCRIPTION_FORMAT).get("class_mapping") if about.exists() else None
-
-        self._reference_file, self._signature = about.with_name(REFERENCE), "serving_default"
 
     @cached_property
     def reference(self) -> Reference | None:
-        if ASSESS not in self._loaded.signatures:
+        if ASSESS not in self.graph.signature_def:
             return None
-        return read_arrays(self._reference_file, Reference, _COPY_AGAIN)
-
-    def read(self, path: Path) -> bytes:
-        return servable_bytes(path)
-
-    def start_assessing(self, data: str | Path | None = None) -> bool:
-        if ASSESS in self._loaded.signatures:
-            self._signature = ASSESS
-        return self._signature == ASSESS
-
-    def answer(self, images: list[bytes]) -> Answers:
-        return Answers(*map(self._ask(self._signature, images).get, Answers._fields))  # type: ignore[arg-type]
+        return read_arrays(self._extra / REFERENCE, Reference, COPY_AGAIN)
 
     def outputs(self, images: list[bytes]) -> Outputs:
-        return Outputs(**self._ask("features", images))
+        return Outputs(**self._in_requests("features", images))
 
-    def _ask(self, signature: str, images: list[bytes]) -> dict[str, np.ndarray]:
-        outputs = self._loaded.signatures[signature](image_bytes=tf.constant(images))
-        return {name: tensor.numpy() for name, tensor in outputs.items()}
+    def ask(self, signature: str, input_name: str, values: list[Any]) -> dict[str, np.ndarray]:
+        if signature not in self.graph.signature_def:
+            raise NoSuchSignature(f"{self.address} has no signature '{signature}'.")
+        found = self.graph.signature_def[signature]
+        feed = {found.inputs[input_name].name: np.array(values, object)}
+        return self._session.run({name: output.name for name, output in found.outputs.items()}, feed)
 
 
-class LiteModel:
+class LiteModel(Described):
     def __init__(self, path: Path) -> None:
         from ai_edge_litert.interpreter import Interpreter
 
-        described = files.read_json(path.with_suffix(".json"), DESCRIPTION_FORMAT)
-        if missing := sorted({"class_names", "image_size", "resize"} - described.keys()):
-            raise InputError(f"{path.with_suffix('.json')} lacks '{missing[0]}'. {_COPY_AGAIN}")
-        self.class_names: list[str] = described["class_names"]
-        self.class_mapping = described.get("class_mapping")
-        self._size, self._resize = tuple(described["image_size"]), described["resize"]
+        about = files.read_json(path.with_suffix(".json"), description.FORMAT)
+        if missing := sorted({"class_names", "image_size", "resize"} - about.keys()):
+            raise InputError(f"{path.with_suffix('.json')} lacks '{missing[0]}'. {COPY_AGAIN}")
+        super().__init__(about, path)
+        self._size, self._resize = tuple(about["image_size"]), about["resize"]
         try:
             with hushed():
                 self._interpreter = Interpreter(model_content=path.read_bytes())
                 self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
-            raise InputError(f"{path} is not a whole TFLite model ({str(error).strip()}). {_COPY_AGAIN}") from None
+            raise InputError(f"{path} is not a whole TFLite model ({str(error).strip()}). {COPY_AGAIN}") from None
         (self._input,), (self._output,) = self._interpreter.get_input_details(), self._interpreter.get_output_details()
 
     def read(self, path: Path) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Labelling files with any model, and scoring it on labelled ones."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +17,11 @@ from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers, test_rows
 from dgtf.data.readers.manifest import MANIFESTS, read_ids
 from dgtf.data.walking import images_under
+from dgtf.deploy.abstaining import announce
+from dgtf.deploy.answers import Answers
 from dgtf.deploy.models import Model, no_reference, open_model
 from dgtf.errors import InputError, abridge
+from dgtf.evaluation.abstention import checked_aim
 from dgtf.evaluation.audit import audit
 from dgtf.evaluation.scores import score, score_by_domain
 from dgtf.networks.classifier import Classifier
@@ -27,6 +31,7 @@ from dgtf.runs import Run
 log = logging.getLogger(__name__)
 
 _BATCH, _READERS = 32, 4
+Withholds = Callable[[Answers], np.ndarray]  # Which images get no label.
 Listed = tuple[str | None, Path]  # An image, with its id if a manifest lists it.
 
 
@@ -60,14 +65,14 @@ def predict(
     *,
     timeout: float = 30.0,
     image_folder: str | Path | None = None,
-    abstain: bool = False,
+    abstain: bool | float = False,
     data: str | Path | None = None,
 ) -> Iterator[Prediction]:
     """Labels image files, the images in folders, and the rows of manifests in their order, a batch at a time.
 
     `model` is a run folder, a `.keras` or `.tflite` file, a SavedModel, or a TF Serving address.
     `image_folder` is where the images of a manifest's ids lie: a folder, or a pattern such as "scans/{id}.png".
-    With `abstain`, an image gets no label if it is below a threshold that 95% of the validation images reach.
+    `abstain` is the accuracy wanted, for which unsure images get no label. True is 0.95, or an export's own.
     `data` is as for `shift`.
 
     Example:
@@ -75,8 +80,57 @@ def predict(
             print(prediction.path, prediction.label, prediction.confidence)
     """
     listed = find_images(images, image_folder)
-    opened, _ = open_to_predict(model, timeout, abstain=abstain, data=data)
-    return predict_files(opened, listed, abstain=abstain)
+    return load(model, timeout=timeout, data=data).predict_listed(listed, abstain=abstain)
+
+
+def load(model: str | Path | Classifier, *, timeout: float = 30.0, data: str | Path | None = None) -> "Predictor":
+    """Opens anything that `predict` takes as its model, once, for any number of predictions.
+
+    Example:
+        model = dgtf.load("runs/pacs")
+        (prediction,) = model.predict("photo.jpg")
+    """
+    return Predictor(model, timeout, data)
+
+
+class Predictor:
+    """A model that `dgtf.load` has opened.
+
+    Attributes:
+        class_names: In the order of its probabilities.
+        has_familiarity: Whether it holds what its sources look like.
+    """
+
+    def __init__(self, model: str | Path | Classifier, timeout: float, data: str | Path | None) -> None:
+        self._model, self._lack = open_model(model, timeout), no_reference(model)
+        self.class_names = self._model.class_names
+        try:
+            self.has_familiarity = self._model.start_assessing(data)
+        except InputError as error:
+            if data:
+                raise
+            log.warning("The predictions have no familiarity. %s", error)
+            self.has_familiarity, self._lack = False, error
+
+    def predict(
+        self,
+        images: str | Path | Iterable[str | Path],
+        *,
+        image_folder: str | Path | None = None,
+        abstain: bool | float = False,
+    ) -> Iterator[Prediction]:
+        """Gives what `dgtf.predict` gives, for the same arguments."""
+        return self.predict_listed(find_images(images, image_folder), abstain=abstain)
+
+    def predict_listed(self, listed: Sequence[Listed], *, abstain: bool | float = False) -> Iterator[Prediction]:
+        if abstain is False:
+            return predict_files(self._model, listed)
+        if point := self._model.operating_point(None if abstain is True else checked_aim(abstain)):
+            announce(self._model, point, [path for _, path in listed])
+            return predict_files(self._model, listed, lambda of: point.withholds(of.probabilities, of.familiarity))
+        if not self.has_familiarity:
+            raise self._lack
+        return predict_files(self._model, listed, attrgetter("abstain"))  # An older SavedModel has a rule of its own.
 
 
 def evaluate(
@@ -130,38 +184,21 @@ def find_images(places: str | Path | Iterable[str | Path], image_folder: str | P
     return listed
 
 
-def open_to_predict(
-    model: str | Path | Classifier, timeout: float, *, abstain: bool, data: str | Path | None
-) -> tuple[Model, bool]:
-    """The model, and whether its answers have a familiarity."""
-    opened = open_model(model, timeout)
-    try:
-        assesses = opened.start_assessing(data)
-    except InputError as error:
-        if abstain or data:
-            raise
-        log.warning("The predictions have no familiarity. %s", error)
-        return opened, False
-    if abstain and not assesses:
-        raise no_reference(model)
-    return opened, assesses
-
-
-def predict_files(model: Model, listed: Sequence[Listed], *, abstain: bool = False) -> Iterator[Prediction]:
+def predict_files(model: Model, listed: Sequence[Listed], withholds: Withholds | None = None) -> Iterator[Prediction]:
     ids = (name for name, _ in listed)
     for batch in read_in_batches(model, [path for _, path in listed], "Predicting"):
-        answers = _predictions(model, batch.images, abstain)
+        answers = _predictions(model, batch.images, withholds)
         for path in batch.paths:
             error = batch.unreadable.get(str(path))
             yield Prediction(path, id=next(ids), **(next(answers) if error is None else {"error": error}))
 
 
-def _predictions(model: Model, images: list[Any], abstain: bool) -> Iterator[dict[str, Any]]:
+def _predictions(model: Model, images: list[Any], withholds: Withholds | None) -> Iterator[dict[str, Any]]:
     answers = model.answer(images)
+    is_withheld = withholds(answers) if withholds else np.zeros(len(images), bool)
     for row, probabilities in enumerate(answers.probabilities):
-        is_withheld = abstain and answers.abstain is not None and answers.abstain[row]
         yield {
-            "label": None if is_withheld else model.class_names[probabilities.argmax()],
+            "label": None if is_withheld[row] else model.class_names[probabilities.argmax()],
             "confidence": float(probabilities.max()),
             "probabilities": dict(zip(model.class_names, probabilities.tolist(), strict=True)),
             "familiarity": None if answers.familiarity is None else float(answers.familiarity[row]),

@@ -1,10 +1,14 @@
 """A SavedModel that holds the classifier alone, and loads with nothing but TensorFlow."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from dgtf.data.bit_depth import DEPTHS
@@ -12,6 +16,8 @@ from dgtf.data.decoding import encode
 from dgtf.data.open_ended import END_MARKER, FILLERS
 from dgtf.data.resizing import resize_image
 from dgtf.deploy.answers import ASSESS
+from dgtf.deploy.orientation import upright
+from dgtf.evaluation.abstention import OperatingPoint
 from dgtf.evaluation.inference import never_alone
 from dgtf.evaluation.outputs import Observation, Outputs
 from dgtf.evaluation.reference import Reference
@@ -19,10 +25,14 @@ from dgtf.networks.classifier import Classifier
 
 _BYTES = [tf.TensorSpec([None], tf.string, "image_bytes")]
 _PIXELS = [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")]
+_ROWS = [tf.TensorSpec([None], tf.int32, "rows")]
+_MUST_COMPILE = "_XlaMustCompile"
 Tensors = dict[str, tf.Tensor]
 
 
-def write_savedmodel(classifier: Classifier, folder: Path, reference: Reference) -> None:
+def write_savedmodel(
+    classifier: Classifier, folder: Path, reference: Reference, point: OperatingPoint | None, about: dict[str, Any]
+) -> None:
     size, names, observe = classifier.image_size, classifier.class_names, Observation(classifier)
 
     # This and the two readers are traced once, for all the signatures that call them.
@@ -36,7 +46,9 @@ def write_savedmodel(classifier: Classifier, folder: Path, reference: Reference)
 
     def assessed(found: Tensors) -> Tensors:
         answer, familiarity = labelled(found), reference.familiarity(Outputs(**found), tf.experimental.numpy)
-        abstain = reference.abstains(answer["probabilities"], familiarity, tf.experimental.numpy)
+        abstain = (point.withholds if point else reference.abstains)(
+            answer["probabilities"], familiarity, tf.experimental.numpy
+        )
         return {**answer, "familiarity": familiarity, "abstain": abstain}
 
     def fitted(image: tf.Tensor) -> tf.Tensor:
@@ -44,15 +56,17 @@ def write_savedmodel(classifier: Classifier, folder: Path, reference: Reference)
 
     @tf.function(input_signature=_BYTES, autograph=False)
     def from_bytes(image_bytes: tf.Tensor) -> Tensors:
-        return features(tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, fn_output_signature=tf.uint8))
+        # One at a time: a photograph can take a gigabyte before it is resized.
+        one_by_one = {"fn_output_signature": tf.uint8, "parallel_iterations": 1}
+        return features(tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, **one_by_one))
 
     @tf.function(input_signature=_PIXELS, autograph=False)
     def from_pixels(images: tf.Tensor) -> Tensors:
         return features(tf.map_fn(fitted, images))
 
-    def class_names(rows: tf.Tensor) -> dict[str, tf.Tensor]:
+    def constant(name: str, value: object) -> Callable[[tf.Tensor], Tensors]:
         # TF Serving wants an input, and a batch dimension on every output.
-        return {"class_names": tf.tile(tf.constant([names]), [tf.shape(rows)[0], 1])}
+        return lambda rows: {name: tf.repeat(tf.constant([value]), tf.shape(rows)[0], axis=0)}
 
     # `tf.saved_model.save` would give a model that loads in Python but not in TF Serving's session.
     archive = keras.export.ExportArchive()  # It finds the weights itself. `track` would store them twice.
@@ -61,9 +75,31 @@ def write_savedmodel(classifier: Classifier, folder: Path, reference: Reference)
     archive.add_endpoint(ASSESS, lambda image_bytes: assessed(from_bytes(image_bytes)), _BYTES)
     archive.add_endpoint(f"{ASSESS}_pixels", lambda images: assessed(from_pixels(images)), _PIXELS)
     archive.add_endpoint("features", lambda image_bytes: from_bytes(image_bytes), _BYTES)
-    archive.add_endpoint("class_names", class_names, [tf.TensorSpec([None], tf.int32, "rows")])
+    archive.add_endpoint("class_names", constant("class_names", names), _ROWS)
+    archive.add_endpoint("description", constant("description", json.dumps(about)), _ROWS)
     archive.write_out(str(folder), verbose=False)
+    _free_of_xla(folder)
     _write_warmup(folder / "assets.extra" / "tf_serving_warmup_requests", size)
+
+
+def _free_of_xla(folder: Path) -> None:
+    """Keras marks grouped convolutions to be compiled. TF Serving turns XLA off, and they run as well without it."""
+    file = folder / "saved_model.pb"
+    model = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    if marked := [part for part in _parts(model.meta_graphs[0].graph_def) if _MUST_COMPILE in part.attr]:
+        for part in marked:
+            del part.attr[_MUST_COMPILE]
+        file.write_bytes(model.SerializeToString())
+        (folder / "fingerprint.pb").unlink(missing_ok=True)  # It is optional, and was of the graph as it stood.
+
+
+def needs_xla(graph: Any) -> bool:
+    """A session in Python would compile what TF Serving refuses to."""
+    return any(_MUST_COMPILE in part.attr or getattr(part, "op", "").startswith("Xla") for part in _parts(graph))
+
+
+def _parts(graph: Any) -> list[Any]:
+    return [*graph.node, *(part for function in graph.library.function for part in (function, *function.node_def))]
 
 
 def _decode(data: tf.Tensor) -> tf.Tensor:
@@ -71,7 +107,7 @@ def _decode(data: tf.Tensor) -> tf.Tensor:
     is_jpeg = tf.io.is_jpeg(data)
     is_known = is_jpeg | tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
     with tf.control_dependencies([tf.debugging.Assert(is_known, ["image_bytes must be JPEG or PNG"])]):
-        return tf.cond(is_jpeg, lambda: _decode_jpeg(data), lambda: _decode_png(data))
+        return upright(tf.cond(is_jpeg, lambda: _decode_jpeg(data), lambda: _decode_png(data)), data)
 
 
 def _decode_jpeg(data: tf.Tensor) -> tf.Tensor:

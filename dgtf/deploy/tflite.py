@@ -10,13 +10,20 @@ import tensorflow as tf
 
 from dgtf.deploy.tflite_metadata import with_metadata
 from dgtf.errors import RunError
+from dgtf.keras_internals import all_layers
 from dgtf.networks.classifier import Classifier
 from dgtf.quiet import hushed
+
+
+def suits_fixed_ranges(classifier: Classifier) -> bool:
+    """A transformer has a few features hundreds of times as large as the rest, which one range rounds to nothing."""
+    return not any(isinstance(layer, keras.layers.LayerNormalization) for layer in all_layers(classifier))
 
 
 def write_tflite(
     classifier: Classifier, path: Path, quantize: str | None, calibration: Sequence[np.ndarray] = ()
 ) -> None:
+    """With `calibration` images, int8 is integer throughout. Without, ranges are found anew for each image."""
     archive = keras.export.ExportArchive()
     archive.track(classifier)
     signature = [tf.TensorSpec([1, *classifier.image_size, 3], tf.float32, "images")]
@@ -30,7 +37,7 @@ def write_tflite(
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         if quantize == "float16":
             converter.target_spec.supported_types = [tf.float16]
-        elif quantize == "int8":
+        elif calibration:
             converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
             converter.inference_input_type = converter.inference_output_type = tf.uint8
             converter.representative_dataset = lambda: _spanning_all_levels(calibration)

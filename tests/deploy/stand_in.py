@@ -3,6 +3,7 @@
 import base64
 import http.server
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,11 +19,21 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
     """Serves the model `shapes` from a graph session. Its attributes make it slow, busy or strict."""
 
     def __init__(self, folder):
-        self.session = tf.compat.v1.Session(graph=tf.Graph())
-        with self.session.graph.as_default():
-            self.signatures = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder)).signature_def
+        self.versions = {}
+        self.publish(1, folder)
         self.delay = self.outages = self.requests = 0
         self.largest_batch, self.misses_deadline, self.batches = 99, False, []
+        self.tells_versions = True
+
+    def publish(self, version, folder):
+        session = tf.compat.v1.Session(graph=tf.Graph())
+        with session.graph.as_default():
+            self.signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
+        self.versions[version] = session, self.signatures
+
+    def version_for(self, name, asked):
+        version = int(asked or max(self.versions))
+        return version if name == "shapes" and version in self.versions else None
 
     def refusal(self, rows):
         """In the words of TensorFlow's batch scheduler."""
@@ -36,32 +47,35 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         time.sleep(self.delay)
         return self.outages < 0
 
-    def run(self, signature, inputs):
-        signature = self.signatures[signature or "serving_default"]
+    def run(self, signature, inputs, version=1):
+        session, signatures = self.versions[version]
+        signature = signatures[signature or "serving_default"]
         feeds = {signature.inputs[name].name: value for name, value in inputs.items()}
-        return self.session.run({name: output.name for name, output in signature.outputs.items()}, feeds)
+        return session.run({name: output.name for name, output in signature.outputs.items()}, feeds)
 
     def Predict(self, request, context):
         if not self.is_available():
             context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
-        if request.model_spec.name != "shapes":
+        if not (version := self.version_for(request.model_spec.name, request.model_spec.version.value)):
             context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found for request")
         if (key := request.model_spec.signature_name) not in self.signatures:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, f'Serving signature key "{key}" not found.')
         if refusal := self.refusal(tf.make_ndarray(*request.inputs.values())):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, refusal)
-        outputs = self.run(
-            request.model_spec.signature_name, {k: tf.make_ndarray(v) for k, v in request.inputs.items()}
-        )
+        outputs = self.run(key, {name: tf.make_ndarray(value) for name, value in request.inputs.items()}, version)
         return predict_pb2.PredictResponse(
-            outputs={name: tf.make_tensor_proto(value) for name, value in outputs.items()}
+            model_spec={"version": {"value": version}} if self.tells_versions else None,
+            outputs={name: tf.make_tensor_proto(value) for name, value in outputs.items()},
         )
 
-    def rest(self, path, body):
+    def rest(self, path, body=None):
         if not self.is_available():
             return 503, {"error": "busy"}
-        if path not in ("/v1/models/shapes:predict", "/v1/models/shapes/versions/1:predict"):
+        name, asked = re.fullmatch(r"/v1/models/(\w+)(?:/versions/(\d+))?(?::predict|/metadata)", path).groups()
+        if not (version := self.version_for(name, asked)):
             return 404, {"error": "Servable not found for request"}
+        if body is None:
+            return (200, {"model_spec": {"name": name, "version": str(version)}}) if self.tells_versions else (403, {})
         if self.misses_deadline:
             return 504, {"error": "Timed out waiting for notification"}
         if refusal := self.refusal(body["instances"]):
@@ -71,7 +85,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             return 400, {"error": f'Serving signature name: "{signature}" not found in signature def'}
         (name,) = self.signatures[signature].inputs
         rows = [base64.b64decode(row["b64"]) if isinstance(row, dict) else row for row in body["instances"]]
-        outputs = {key: value.tolist() for key, value in self.run(signature, {name: rows}).items()}
+        outputs = {key: value.tolist() for key, value in self.run(signature, {name: rows}, version).items()}
         if len(outputs) == 1:  # A lone output loses its name.
             return 200, {"predictions": outputs.popitem()[1]}
         return 200, {
@@ -84,8 +98,13 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         rest = self.rest
 
         class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.reply(*rest(self.path))
+
             def do_POST(self):
-                status, answer = rest(self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                self.reply(*rest(self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+
+            def reply(self, status, answer):
                 self.send_response(status)
                 self.end_headers()
                 self.wfile.write(json.dumps(answer, default=bytes.decode).encode())

@@ -5,10 +5,12 @@ import subprocess
 import grpc
 import numpy as np
 import pytest
+from tensorflow.core.protobuf import saved_model_pb2
 
 import dgtf
+from dgtf.deploy.prediction import load
 from tests.deploy.stand_in import StandIn
-from tests.helpers import free_port, write_image
+from tests.helpers import CLASSES, free_port, write_image
 
 both_protocols = pytest.mark.parametrize("protocol", ["rest", "grpc"])
 
@@ -81,16 +83,45 @@ def test_photographs_are_retried_and_sent_in_requests_of_bounded_size(stand_in, 
 def test_a_server_with_a_small_largest_batch_gets_smaller_ones(stand_in, protocol, finished_run, domains):
     stand_in.largest_batch = 5
     local, remote = (dgtf.predict(model, domains / "red") for model in (finished_run, stand_in.addresses[protocol]))
+    stand_in.requests, stand_in.batches = 0, []
     assert [answer.label for answer in remote] == [answer.label for answer in local]
-    assert stand_in.batches[2:] == [4] * 9
-    assert stand_in.requests == 2 + 3 + 9  # The limit is found once.
+    assert stand_in.batches == [4] * 9
+    assert stand_in.requests == 3 + 9  # The limit is found once.
 
 
 def test_the_servers_own_rest_deadline_is_named_and_not_retried(stand_in, domains):
     stand_in.misses_deadline = True
     with pytest.raises(dgtf.RunError, match="--timeout cannot change.*--rest_api_timeout_in_ms"):
         dgtf.predict(stand_in.addresses["rest"], domains / "red", timeout=600)
-    assert stand_in.requests == 1
+    assert stand_in.requests == 2  # The first asks for the version.
+
+
+@pytest.fixture(scope="module")
+def other_classes(finished_run, tmp_path_factory):
+    """The same model, whose classes have each other's names."""
+    folder = shutil.copytree(finished_run / "savedmodel/1", tmp_path_factory.mktemp("other") / "2")
+    model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    graph, names = model.meta_graphs[0].graph_def, [name.encode() for name in sorted(CLASSES)]
+    for node in (node for function in graph.library.function for node in function.node_def if node.op == "Const"):
+        if (texts := node.attr["value"].tensor.string_val) == names:
+            texts[:] = [*names[1:], names[0]]
+    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
+    return folder
+
+
+@both_protocols
+def test_a_newer_version_in_mid_run_mislabels_nothing(stand_in, protocol, other_classes, domains):
+    address, images = stand_in.addresses[protocol], domains / "blue"
+    pinned, stand_in.tells_versions = load(address), False
+    unpinned, before = load(address), list(pinned.predict(images))
+    stand_in.publish(2, other_classes)
+    assert list(pinned.predict(images)) == before
+    assert all(new.label != old.label for new, old in zip(dgtf.predict(address, images), before, strict=True))
+    with pytest.raises(dgtf.RunError, match="changed to a model with other classes"):
+        next(unpinned.predict(images))
+    del stand_in.versions[1]
+    with pytest.raises(dgtf.RunError, match="no longer serves the version"):
+        next(pinned.predict(images))
 
 
 @both_protocols

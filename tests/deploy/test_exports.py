@@ -6,6 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -16,10 +17,14 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 import dgtf
 from dgtf.data.decoding import decode
+from dgtf.data.opening import open_data
 from dgtf.data.quickstart import quickstart_folder
 from dgtf.deploy import exporting
 from dgtf.deploy.answers import Answers
+from dgtf.deploy.checking import Checker
 from dgtf.deploy.models import SavedModel
+from dgtf.evaluation.evidence import evidence_from, run_thresholds
+from dgtf.evaluation.outputs import Observer
 from dgtf.runs import Run
 from tests.deploy.stand_in import StandIn
 from tests.helpers import CLASSES, write_awkward_images
@@ -28,6 +33,10 @@ IN_A_BARE_SESSION = """
 import json, sys
 sys.modules["dgtf"] = sys.modules["keras"] = None
 import tensorflow.compat.v1 as tf
+if sys.platform == "linux":  # As TF Serving does.
+    import ctypes, tensorflow
+    library = ctypes.CDLL(tensorflow.__file__.replace("__init__.py", "libtensorflow_cc.so.2"))
+    library._ZN10tensorflow21DisableXlaCompilationEv()
 with tf.Session(graph=tf.Graph()) as session:
     signature = tf.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
     feed = {signature.inputs["image_bytes"].name: [open(path, "rb").read() for path in sys.argv[2:]]}
@@ -37,6 +46,11 @@ with tf.Session(graph=tf.Graph()) as session:
 
 def probabilities(model, images):
     return np.array([list(answer.probabilities.values()) for answer in dgtf.predict(model, images)])
+
+
+def in_a_bare_session(folder, paths):
+    command = [sys.executable, "-c", IN_A_BARE_SESSION, folder, *paths]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 def assert_has_metadata(path):
@@ -62,8 +76,7 @@ def assert_has_metadata(path):
 @pytest.mark.slow
 def test_the_savedmodel_runs_in_a_session_without_dgtf_or_keras(finished_run, domains):
     paths = sorted(domains.glob("red/*/[01].*"))
-    command = [sys.executable, "-c", IN_A_BARE_SESSION, finished_run / "savedmodel/1", *paths]
-    found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    found = in_a_bare_session(finished_run / "savedmodel/1", paths)
     np.testing.assert_allclose(found, probabilities(finished_run, paths), atol=1e-6)
 
 
@@ -75,7 +88,8 @@ def test_the_savedmodel_runs_through_the_c_api(finished_run, domains):
     names = signature.inputs["image_bytes"].name, signature.outputs["probabilities"].name
     command = [sys.executable, Path(__file__).with_name("c_api.py"), os.environ["DGTF_LIBTENSORFLOW"], folder, *names]
     found = json.loads(subprocess.run([*command, *paths], stdout=subprocess.PIPE, check=True).stdout)
-    np.testing.assert_allclose(found, probabilities(finished_run, paths).ravel(), atol=1e-5)
+    # Another build of TensorFlow may round a resized pixel the other way.
+    np.testing.assert_allclose(found, probabilities(finished_run, paths).ravel(), atol=1e-4)
 
 
 def test_both_signatures_and_the_warm_up_requests_run(finished_run, domains):
@@ -96,13 +110,16 @@ def test_both_signatures_and_the_warm_up_requests_run(finished_run, domains):
     assert len(requests) == 4
 
 
-def test_every_form_of_image_gets_the_same_answer_and_the_model_decodes_png_itself(finished_run, tmp_path):
+def test_every_form_of_image_gets_the_same_answer_and_the_model_decodes_png_and_jpeg_itself(finished_run, tmp_path):
     paths = sorted(write_awkward_images(tmp_path))
     expected = probabilities(finished_run, paths)
     np.testing.assert_allclose(probabilities(finished_run / "savedmodel", paths), expected, atol=1e-6)
-    served, is_png = SavedModel(finished_run / "savedmodel/1"), [path.suffix == ".png" for path in paths]
-    raw = [path.read_bytes() for path in paths if path.suffix == ".png"]
-    np.testing.assert_allclose(served.answer(raw).probabilities, expected[is_png], atol=1e-6)
+    served = SavedModel(finished_run / "savedmodel/1")
+    for path, row in zip(paths, expected, strict=True):
+        if path.suffix.lower() in (".png", ".jpg"):
+            np.testing.assert_allclose(
+                served.answer([path.read_bytes()]).probabilities[0], row, atol=1e-6, err_msg=path
+            )
     with pytest.raises(tf.errors.InvalidArgumentError, match="must be JPEG or PNG"):
         served.answer([(tmp_path / "palette.bmp").read_bytes()])
 
@@ -141,13 +158,74 @@ def test_tflite_gives_the_keras_models_answers(finished_run, domains, tmp_path, 
 def test_int8_calibration_recovers_from_an_extreme_image(finished_run, tmp_path, monkeypatch):
     write, sizes = exporting.write_tflite, []
 
-    def with_an_outlier_in_the_whole_set(classifier, path, quantize, images):
+    def with_an_outlier_in_the_whole_set(classifier, path, quantize, images=()):
         sizes.append(len(images))
-        write(classifier, path, quantize, [*images, 1000.0 * images[0]] if len(sizes) == 1 else images)
+        write(classifier, path, quantize, [*images, 1000.0 * images[0]] if len(sizes) == 2 else images)
 
     monkeypatch.setattr(exporting, "write_tflite", with_an_outlier_in_the_whole_set)
-    assert dgtf.export(finished_run, tmp_path, format="tflite", quantize="int8").agreement == 1
-    assert sizes[0] > sizes[1]
+    done = dgtf.export(finished_run, tmp_path, format="tflite", quantize="int8")
+    assert (done.agreement, done.form) == (1, "TFLite, int8 with uint8 input and output")
+    assert sizes[1] > sizes[2]
+
+
+def test_int8_keeps_float_activations_if_no_calibration_holds(finished_run, domains, tmp_path, monkeypatch, caplog):
+    def with_outliers(classifier, path, quantize, images=(), write=exporting.write_tflite):
+        write(classifier, path, quantize, [1e4 * image for image in images])
+
+    monkeypatch.setattr(exporting, "_CALIBRATIONS", [(0, 64)])
+    monkeypatch.setattr(exporting, "write_tflite", with_outliers)
+    done = dgtf.export(finished_run, tmp_path, format="tflite", quantize="int8")
+    assert "only the weights are stored as integers" in caplog.text
+    assert done.form == "TFLite, int8 with float32 input and output"
+    found, expected = (probabilities(model, domains / "blue") for model in (done.path, finished_run))
+    np.testing.assert_allclose(found, expected, atol=0.02)
+
+
+def published(run, middle):
+    """A publisher for a network with these layers in it, whose weights are random."""
+    layers = [keras.layers.Rescaling(1 / 64, -1), keras.layers.Conv2D(64, 4, 4, name="patches"), *middle]
+    model = keras.Sequential([keras.Input((16, 20, 3)), *layers, keras.layers.Flatten(), keras.layers.Dense(3)])
+    classifier = dgtf.Classifier.from_model(model, ["patches"], class_names=sorted(CLASSES))
+    point = run_thresholds(run).at(0.9)
+    return exporting.Publisher(classifier, run.result, run.recipe, run.rows("validation"), point)
+
+
+def test_a_transformer_in_int8_is_not_calibrated(finished_run, tmp_path):
+    run, middle = Run(finished_run), [keras.layers.LayerNormalization(), keras.layers.Dense(64, "gelu")]
+    done = published(run, middle).tflite(tmp_path, "int8", run.rows("train", tmp_path / "unread"))
+    assert done.form == "TFLite, int8 with float32 input and output"
+    tensors = Interpreter(str(done.path)).get_tensor_details()
+    assert [64, 64] in [tensor["shape"].tolist() for tensor in tensors if tensor["dtype"] == np.int8]
+
+
+def test_a_hopeless_export_is_refused_after_one_batch(domains):
+    class Fixed:
+        class_names, read = sorted(CLASSES), staticmethod(decode)
+
+        def __init__(self, label):
+            self.row, self.asked = np.eye(3)[label], 0
+
+        def answer(self, images):
+            self.asked += len(images)
+            return Answers(np.tile(self.row, (len(images), 1)))
+
+    original, exported, rows = Fixed(0), Fixed(1), open_data(str(domains))
+    assert not Checker(original, rows).compare(exported, "int8").passes("int8")
+    assert (original.asked, exported.asked) == (32, 32)
+    assert len(Checker(original, rows).compare(Fixed(0), "int8")) == len(rows) == 144
+
+
+@pytest.mark.slow
+def test_grouped_convolutions_are_exported_without_xla_or_not_at_all(finished_run, domains, tmp_path, monkeypatch):
+    run = Run(finished_run)
+    publisher = published(run, [keras.layers.Conv2D(8, 3, groups=4, activation="relu")])
+    reference = evidence_from(publisher.classifier, Observer(publisher.classifier), open_data(str(domains))).reference
+    folder, paths = publisher.savedmodel(tmp_path, reference).path, sorted(domains.glob("red/*/[01].*"))
+    assert b"_XlaMustCompile" not in (folder / "saved_model.pb").read_bytes()
+    np.testing.assert_allclose(in_a_bare_session(folder, paths), probabilities(publisher.classifier, paths), atol=1e-5)
+    monkeypatch.setattr("dgtf.deploy.savedmodel._free_of_xla", lambda folder: None)
+    with pytest.raises(dgtf.RunError, match="needs XLA"):
+        publisher.savedmodel(tmp_path, reference)
 
 
 def test_a_quantized_export_that_changes_labels_is_refused_though_accuracy_holds(finished_run, tmp_path, monkeypatch):
@@ -189,11 +267,11 @@ def test_a_version_appears_whole_and_only_if_it_passes_its_check(finished_run, t
     assert dgtf.export(finished_run, tmp_path).path == tmp_path / "8"
     write = exporting.write_savedmodel
 
-    def write_another_model(classifier, folder, reference):
+    def write_another_model(classifier, folder, *rest):
         assert not folder.name.isdecimal()
         other = Run(finished_run).load_classifier()
         other.set_weights([-weight for weight in other.get_weights()])
-        write(other, folder, reference)
+        write(other, folder, *rest)
 
     monkeypatch.setattr(exporting, "write_savedmodel", write_another_model)
     with pytest.raises(dgtf.RunError, match="not published"):
