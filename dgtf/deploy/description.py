@@ -8,6 +8,7 @@ from dgtf.data.index import ClassMapping
 from dgtf.errors import InputError
 from dgtf.evaluation.abstention import OperatingPoint
 from dgtf.networks.classifier import Classifier
+from dgtf.settings.scale import Scale
 
 FORMAT = 1
 FILE = "classifier.json"
@@ -24,6 +25,7 @@ def describe(
         "resize": classifier.resize,
         "interpolation": "bilinear, antialiased",
         "pixels": "RGB in 0..255; normalisation is inside the model",
+        "scale": classifier.scale.to_json(),
         "quantize": quantize,
         "temperature": classifier.temperature,
         "class_mapping": class_mapping,
@@ -38,6 +40,7 @@ class Described:
         files.check_format(source, about.get("format", FORMAT), FORMAT)
         self.class_names: list[str] = about["class_names"]
         self.class_mapping: ClassMapping | None = about.get("class_mapping")
+        self.scale = Scale.stored(about.get("scale"))
         self.point = OperatingPoint(**point) if (point := about.get("operating_point")) else None
 
     def operating_point(self, aim: float | None) -> OperatingPoint | None:

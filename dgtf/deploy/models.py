@@ -10,6 +10,7 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from dgtf import files
+from dgtf.data.decoding import Source
 from dgtf.data.index import ClassMapping
 from dgtf.data.opening import open_data
 from dgtf.data.resizing import load_image
@@ -29,6 +30,7 @@ from dgtf.networks.classifier import Classifier
 from dgtf.quiet import hushed
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run, load_classifier
+from dgtf.settings.scale import Scale
 
 REFERENCE, TFLITE = "reference.npz", "classifier.tflite"
 
@@ -39,8 +41,9 @@ tf.get_logger().addFilter(lambda record: "saved_model.loader_impl" not in record
 class Model(Protocol):
     class_names: list[str]
     class_mapping: ClassMapping | None  # How its run renamed classes, if this form of the model records that.
+    scale: Scale
 
-    def read(self, path: Path) -> Any:
+    def read(self, source: Source) -> Any:
         """One image as `answer` takes it. Raises `UnreadableImage`."""
 
     def start_assessing(self, data: str | Path | None = None) -> bool:
@@ -104,11 +107,12 @@ class KerasModel:
     def __init__(self, classifier: Classifier, run: Run | None = None) -> None:
         self.classifier, self.class_names, self.run = classifier, classifier.class_names, run
         self.class_mapping = run.result.get("class_mapping") if run else None
+        self.scale = classifier.scale
         self.reference: Reference | None = None
         self._thresholds: Callable[[], Thresholds] | None = None
 
-    def read(self, path: Path) -> np.ndarray:
-        return load_image(path, self.classifier.image_size, self.classifier.resize)
+    def read(self, source: Source) -> np.ndarray:
+        return load_image(source, self.classifier.image_size, self.classifier.resize, self.scale)
 
     def start_assessing(self, data: str | Path | None = None) -> bool:
         rows = None if data is None else open_data(locate(data))
@@ -195,8 +199,8 @@ class LiteModel(Described):
             raise InputError(f"{path} is not a whole TFLite model ({str(error).strip()}). {COPY_AGAIN}") from None
         (self._input,), (self._output,) = self._interpreter.get_input_details(), self._interpreter.get_output_details()
 
-    def read(self, path: Path) -> np.ndarray:
-        return load_image(path, self._size, self._resize)
+    def read(self, source: Source) -> np.ndarray:
+        return load_image(source, self._size, self._resize, self.scale)
 
     def start_assessing(self, data: str | Path | None = None) -> bool:
         return False

@@ -1,22 +1,30 @@
-"""Labelling files with any model, and scoring it on labelled ones."""
+"""Labelling images with any model, and scoring it on labelled ones."""
 
+import io
 import logging
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from dgtf import progress
 from dgtf.data.classes import named_as_in_training
-from dgtf.data.decoding import UnreadableImage
+from dgtf.data.decoding import Source, UnreadableImage
+from dgtf.data.inspection import passed_over_findings
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers, test_rows
 from dgtf.data.readers.manifest import MANIFESTS, read_ids
-from dgtf.data.walking import images_under
+from dgtf.data.scaling import misfit_findings
+from dgtf.data.walking import list_images
 from dgtf.deploy.abstaining import announce
 from dgtf.deploy.answers import Answers
 from dgtf.deploy.models import Model, no_reference, open_model
@@ -24,6 +32,7 @@ from dgtf.errors import InputError, abridge
 from dgtf.evaluation.abstention import checked_aim
 from dgtf.evaluation.audit import audit
 from dgtf.evaluation.scores import score, score_by_domain
+from dgtf.findings import warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run
@@ -32,25 +41,27 @@ log = logging.getLogger(__name__)
 
 _BATCH, _READERS = 32, 4
 Withholds = Callable[[Answers], np.ndarray]  # Which images get no label.
-Listed = tuple[str | None, Path]  # An image, with its id if a manifest lists it.
+Images = str | Source | Iterable[str | Source]
+Listed = tuple[str | None, Any]  # A `Source`, with its id if a manifest lists it.
+_PILLOW = threading.Lock()  # A Pillow image is read from its file on first use, and a list may hold it twice.
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one file.
+    """The answer for one image.
 
     Attributes:
-        path: The image.
-        label: The likeliest class, or None if the file could not be read or the model abstained.
+        path: Its file, or None if it was given in memory.
+        label: The likeliest class, or None if the image could not be read or the model abstained.
         confidence: That class's probability.
         probabilities: Each class's, by name.
-        error: Why the file could not be read, or None.
+        error: Why it could not be read, or None.
         id: If a manifest listed the file, the row's id, or else its path as written.
         familiarity: The share of the sources' own images that are stranger to the model than this one.
             None if this form of the model does not hold what its sources look like.
     """
 
-    path: Path
+    path: Path | None
     label: str | None = None
     confidence: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
@@ -61,7 +72,7 @@ class Prediction:
 
 def predict(
     model: str | Path | Classifier,
-    images: str | Path | Iterable[str | Path],
+    images: Images,
     *,
     timeout: float = 30.0,
     image_folder: str | Path | None = None,
@@ -70,6 +81,7 @@ def predict(
 ) -> Iterator[Prediction]:
     """Labels image files, the images in folders, and the rows of manifests in their order, a batch at a time.
 
+    An image may be in memory too: a Pillow image, a file's bytes, or an array of uint8 or uint16 that is grey or RGB.
     `model` is a run folder, a `.keras` or `.tflite` file, a SavedModel, or a TF Serving address.
     `image_folder` is where the images of a manifest's ids lie: a folder, or a pattern such as "scans/{id}.png".
     `abstain` is the accuracy wanted, for which unsure images get no label. True is 0.95, or an export's own.
@@ -88,7 +100,7 @@ def load(model: str | Path | Classifier, *, timeout: float = 30.0, data: str | P
 
     Example:
         model = dgtf.load("runs/pacs")
-        (prediction,) = model.predict("photo.jpg")
+        (prediction,) = model.predict(PIL.Image.open("photo.jpg"))
     """
     return Predictor(model, timeout, data)
 
@@ -114,7 +126,7 @@ class Predictor:
 
     def predict(
         self,
-        images: str | Path | Iterable[str | Path],
+        images: Images,
         *,
         image_folder: str | Path | None = None,
         abstain: bool | float = False,
@@ -123,10 +135,12 @@ class Predictor:
         return self.predict_listed(find_images(images, image_folder), abstain=abstain)
 
     def predict_listed(self, listed: Sequence[Listed], *, abstain: bool | float = False) -> Iterator[Prediction]:
+        paths = [source for _, source in listed if isinstance(source, Path)]
+        warn_of(misfit_findings(paths, self._model.scale))
         if abstain is False:
             return predict_files(self._model, listed)
         if point := self._model.operating_point(None if abstain is True else checked_aim(abstain)):
-            announce(self._model, point, [path for _, path in listed])
+            announce(self._model, point, paths)
             return predict_files(self._model, listed, lambda of: point.withholds(of.probabilities, of.familiarity))
         if not self.has_familiarity:
             raise self._lack
@@ -161,35 +175,55 @@ def evaluate(
     return {
         **score(labels, probabilities, opened.class_names),
         "domains": score_by_domain(labels, probabilities, rows.domains, opened.class_names),
-        **audit(Run.holding(model), rows, labels, probabilities, opened.class_names),
+        **audit(Run.holding(model), rows, labels, probabilities, opened.class_names, opened.scale),
         "unreadable": unreadable,
     }
 
 
-def find_images(places: str | Path | Iterable[str | Path], image_folder: str | Path | None = None) -> list[Listed]:
+def find_images(images: Images, image_folder: str | Path | None = None) -> list[Listed]:
     listed: list[Listed] = []
-    for place in (Path(place).expanduser() for place in ([places] if isinstance(places, str | Path) else places)):
-        if place.is_dir():
-            if not (names := list(images_under(place))):
-                raise InputError(f"{place} holds no images.")
-            listed.extend((None, place / name) for name in names)
-        elif place.is_file() and place.suffix.lower() in MANIFESTS:
-            listed.extend(read_ids(place, Path(image_folder).expanduser() if image_folder else None))
+    passed_over: dict[str, str] = {}
+    for each in _one_by_one(images):
+        if not isinstance(each, Path):
+            listed.append((None, each))
+        elif each.is_dir():
+            names, others = list_images(each)
+            if not names:
+                raise InputError(f"{each} holds no images.")
+            listed.extend((None, each / name) for name in names)
+            passed_over |= others
+        elif each.is_file() and each.suffix.lower() in MANIFESTS:
+            listed.extend(read_ids(each, Path(image_folder).expanduser() if image_folder else None))
         else:
-            listed.append((None, place))
-    if not any(path.exists() for _, path in listed):
+            listed.append((None, each))
+    if all(isinstance(source, Path) and not source.exists() for _, source in listed):
         raise InputError(f"{listed[0][1]} does not exist." if listed else "No images were given.")
     if image_folder and all(name is None for name, _ in listed):
         raise InputError("--images says where a manifest's images lie, but no CSV or TSV file was given.")
+    warn_of(passed_over_findings(passed_over))
     return listed
+
+
+def _one_by_one(images: Any) -> Iterator[Source]:
+    if isinstance(images, str | os.PathLike):
+        yield Path(images).expanduser()
+    elif isinstance(images, bytes | bytearray | memoryview):
+        yield bytes(images)
+    elif isinstance(images, Image.Image) or (isinstance(images, np.ndarray) and images.ndim in (2, 3)):
+        yield images
+    elif isinstance(images, Iterable) and not isinstance(images, io.IOBase):
+        for each in images:
+            yield from _one_by_one(each)
+    else:
+        raise InputError(f"An image is a path, bytes, a Pillow image or a NumPy array; got {type(images).__name__}.")
 
 
 def predict_files(model: Model, listed: Sequence[Listed], withholds: Withholds | None = None) -> Iterator[Prediction]:
     ids = (name for name, _ in listed)
     for batch in read_in_batches(model, [path for _, path in listed], "Predicting"):
         answers = _predictions(model, batch.images, withholds)
-        for path in batch.paths:
-            error = batch.unreadable.get(str(path))
+        for source, error in zip(batch.paths, batch.errors, strict=True):
+            path = source if isinstance(source, Path) else None
             yield Prediction(path, id=next(ids), **(next(answers) if error is None else {"error": error}))
 
 
@@ -215,22 +249,36 @@ def probabilities_of(model: Model, paths: Sequence[Path]) -> tuple[np.ndarray, d
 
 
 class FileBatch(NamedTuple):
-    paths: Sequence[Path]
+    paths: Sequence[Any]  # Or images in memory.
     images: list[Any]  # Of the readable ones.
-    unreadable: dict[str, str]
+    errors: list[str | None]
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        return {str(path): error for path, error in zip(self.paths, self.errors, strict=True) if error is not None}
 
 
-def read_in_batches(model: Model, paths: Sequence[Path], title: str) -> Iterator[FileBatch]:
+def read_in_batches(model: Model, paths: Sequence[Source], title: str) -> Iterator[FileBatch]:
     """Threads read the next batch while the caller works on this one."""
+    if len(paths) == 1:  # A thread would take longer to start.
+        yield _batch(paths, [_read(model, paths[0])])
+        return
     with progress.task(title, len(paths)) as advance, ThreadPoolExecutor(_READERS) as pool:
-        ahead = [pool.submit(model.read, path) for path in paths[:_BATCH]]
+        ahead = pool.map(partial(_read, model), paths[:_BATCH])
         for start in range(0, len(paths), _BATCH):
-            batch, reads = FileBatch(paths[start : start + _BATCH], [], {}), ahead
-            ahead = [pool.submit(model.read, path) for path in paths[start + _BATCH : start + 2 * _BATCH]]
-            for path, read in zip(batch.paths, reads, strict=True):
-                try:
-                    batch.images.append(read.result())
-                except UnreadableImage as error:
-                    batch.unreadable[str(path)] = str(error)
-            yield batch
+            reads, ahead = ahead, pool.map(partial(_read, model), paths[start + _BATCH : start + 2 * _BATCH])
+            yield (batch := _batch(paths[start : start + _BATCH], list(reads)))
             advance(len(batch.paths))
+
+
+def _read(model: Model, source: Source) -> Any:
+    try:
+        with _PILLOW if isinstance(source, Image.Image) else nullcontext():
+            return model.read(source)
+    except UnreadableImage as error:
+        return error.with_traceback(None)
+
+
+def _batch(paths: Sequence[Source], reads: list[Any]) -> FileBatch:
+    errors = [str(read) if isinstance(read, UnreadableImage) else None for read in reads]
+    return FileBatch(paths, [read for read, error in zip(reads, errors, strict=True) if error is None], errors)

@@ -11,10 +11,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
-from dgtf.data.bit_depth import DEPTHS
 from dgtf.data.decoding import encode
 from dgtf.data.open_ended import END_MARKER, FILLERS
-from dgtf.data.resizing import resize_image
+from dgtf.data.resizing import eight_bits, resize_image
 from dgtf.deploy.answers import ASSESS
 from dgtf.deploy.orientation import upright
 from dgtf.evaluation.abstention import OperatingPoint
@@ -22,6 +21,7 @@ from dgtf.evaluation.inference import never_alone
 from dgtf.evaluation.outputs import Observation, Outputs
 from dgtf.evaluation.reference import Reference
 from dgtf.networks.classifier import Classifier
+from dgtf.settings.scale import Scale
 
 _BYTES = [tf.TensorSpec([None], tf.string, "image_bytes")]
 _PIXELS = [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")]
@@ -58,7 +58,7 @@ def write_savedmodel(
     def from_bytes(image_bytes: tf.Tensor) -> Tensors:
         # One at a time: a photograph can take a gigabyte before it is resized.
         one_by_one = {"fn_output_signature": tf.uint8, "parallel_iterations": 1}
-        return features(tf.map_fn(lambda data: fitted(_decode(data)), image_bytes, **one_by_one))
+        return features(tf.map_fn(lambda data: fitted(_decode(data, classifier.scale)), image_bytes, **one_by_one))
 
     @tf.function(input_signature=_PIXELS, autograph=False)
     def from_pixels(images: tf.Tensor) -> Tensors:
@@ -102,12 +102,12 @@ def _parts(graph: Any) -> list[Any]:
     return [*graph.node, *(part for function in graph.library.function for part in (function, *function.node_def))]
 
 
-def _decode(data: tf.Tensor) -> tf.Tensor:
+def _decode(data: tf.Tensor, scale: Scale) -> tf.Tensor:
     """Gives the pixels that `dgtf.data.decoding` does."""
     is_jpeg = tf.io.is_jpeg(data)
     is_known = is_jpeg | tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
     with tf.control_dependencies([tf.debugging.Assert(is_known, ["image_bytes must be JPEG or PNG"])]):
-        return upright(tf.cond(is_jpeg, lambda: _decode_jpeg(data), lambda: _decode_png(data)), data)
+        return upright(tf.cond(is_jpeg, lambda: _decode_jpeg(data), lambda: _decode_png(data, scale)), data)
 
 
 def _decode_jpeg(data: tf.Tensor) -> tf.Tensor:
@@ -124,12 +124,10 @@ def _decode_jpeg(data: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.strings.substr(data, length - 2, 2) == END_MARKER, lambda: decoded(data), completed)
 
 
-def _decode_png(data: tf.Tensor) -> tf.Tensor:
+def _decode_png(data: tf.Tensor, scale: Scale) -> tf.Tensor:
     def deep() -> tf.Tensor:
         colour, alpha = tf.split(tf.cast(tf.io.decode_png(data, 4, tf.uint16), tf.int32), [3, 1], axis=-1)
-        limits = tf.constant([2**depth for depth in DEPTHS])
-        limit = tf.reduce_min(tf.where(tf.reduce_max(colour) < limits, limits, limits[-1]))
-        return tf.cast(tf.concat([colour // (limit // 256), alpha // 256], axis=-1), tf.uint8)
+        return tf.concat([eight_bits(colour, scale), tf.cast(alpha // 256, tf.uint8)], axis=-1)
 
     is_deep = tf.strings.substr(data, 24, 1) == b"\x10"  # The header's bit depth.
     pixels = tf.cond(is_deep, deep, lambda: tf.io.decode_png(data, 4))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dgtf.data.decoding import encode, servable_bytes
+from dgtf.data.decoding import Source, encode, servable_bytes
 from dgtf.deploy.answers import ASSESS, Answers
 from dgtf.deploy.description import Described
 from dgtf.errors import RunError
@@ -41,8 +41,8 @@ class ServedModel(Described, ABC):
     def ask(self, signature: str, input_name: str, values: list[Any]) -> dict[str, np.ndarray]:
         """One request, with a row of each output for each of `values`."""
 
-    def read(self, path: Path) -> bytes:
-        return servable_bytes(path)
+    def read(self, source: Source) -> bytes:
+        return servable_bytes(source, self.scale)
 
     def start_assessing(self, data: str | Path | None = None) -> bool:
         with suppress(NoSuchSignature):

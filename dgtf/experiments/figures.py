@@ -23,6 +23,7 @@ from dgtf.methods.vdn.method import VDN
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run
+from dgtf.settings.scale import Scale
 
 FGSM_SIZES = (0.5, 1, 2, 4, 8, 16)
 _PER_DOMAIN, _ATTACKED, _SHOWN = 120, 200, 10
@@ -177,7 +178,9 @@ class Figures:
 
     def _load(self, rows: Index) -> Sample:
         data = self._run.recipe["data"]
-        examples = Examples.load(rows, self._classes, tuple(data["image_size"]), data["resize"])
+        examples = Examples.load(
+            rows, self._classes, tuple(data["image_size"]), data["resize"], Scale.stored(self._run.result.get("scale"))
+        )
         if not len(examples):
             raise images_gone(rows)
         return examples.images.read(np.arange(len(examples))), examples.labels, examples.index.domains

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dgtf import destinations
 from dgtf.errors import InputError
 from dgtf.recipe.loading import RecipeLike, flatten, load_recipe, locate
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
+
+_SPLIT = destinations.Kind.starting("a split", r'\{\s*"format": \d+,\s*"root": ')
 
 
 def requested_recipe(
@@ -44,10 +47,10 @@ def final_command(recipe_file: Path) -> str:
 
 def check_folder(run: Run, *, resume: bool) -> None:
     """Refuses to overwrite anything but a run that failed before its first checkpoint."""
-    if run.path.exists() and not run.path.is_dir():
-        raise InputError(f"{run.path} is a file. Give --out a folder.")
-    is_run = run.recipe_file.exists() and run.split_file.exists()
-    if not is_run and any(not path.name.startswith(".") and path != run.split_file for path in run.path.glob("*")):
+    destinations.check_folder(run.path, shared=True)
+    has_begun = run.split_file.is_file() and _SPLIT.recognises(run.split_file)  # It is a run's first file.
+    others = [path for path in run.path.glob("[!.]*") if not (has_begun and path == run.split_file)]
+    if others and not (has_begun and run.recipe_file.exists()):
         raise InputError(f"{run.path} holds other files. Give --out a new or empty folder.")
     if run.is_finished and not resume:
         raise InputError(f"{run.path} holds a finished run. Choose another --out, or delete that folder.")

@@ -12,10 +12,11 @@ from PIL import Image, PngImagePlugin
 from dgtf.data.decoding import UnreadableImage, decode, encode, servable_bytes
 from dgtf.data.opening import open_data
 from dgtf.deploy import savedmodel
+from dgtf.settings.scale import ANY_DEPTH
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 GREY = COLOUR[..., :1]
-served = tf.function(savedmodel._decode, input_signature=[tf.TensorSpec([], tf.string)])
+served = tf.function(lambda data: savedmodel._decode(data, ANY_DEPTH), input_signature=[tf.TensorSpec([], tf.string)])
 
 
 def assert_all_agree(path, expected):

@@ -8,7 +8,6 @@ import pytest
 from tensorflow.core.protobuf import saved_model_pb2
 
 import dgtf
-from dgtf.deploy.prediction import load
 from tests.deploy.stand_in import StandIn
 from tests.helpers import CLASSES, free_port, write_image
 
@@ -112,8 +111,8 @@ def other_classes(finished_run, tmp_path_factory):
 @both_protocols
 def test_a_newer_version_in_mid_run_mislabels_nothing(stand_in, protocol, other_classes, domains):
     address, images = stand_in.addresses[protocol], domains / "blue"
-    pinned, stand_in.tells_versions = load(address), False
-    unpinned, before = load(address), list(pinned.predict(images))
+    pinned, stand_in.tells_versions = dgtf.load(address), False
+    unpinned, before = dgtf.load(address), list(pinned.predict(images))
     stand_in.publish(2, other_classes)
     assert list(pinned.predict(images)) == before
     assert all(new.label != old.label for new, old in zip(dgtf.predict(address, images), before, strict=True))
