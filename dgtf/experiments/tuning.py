@@ -1,10 +1,11 @@
 """A KerasTuner search over a recipe's keys. The target is excluded from the data of every trial."""
 
 import logging
+import math
 import os
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from dgtf.training.provenance import data_stamp
 
 log = logging.getLogger(__name__)
 
-_FULL_LENGTH = 9  # Hyperband's "epochs": a trial trains for a ninth, a third or all of the recipe's steps.
+_FULL_LENGTH, _FACTOR = 9, 3  # Hyperband's "epochs": a trial trains for a ninth, a third or all of the recipe's steps.
 _RECIPE = destinations.Kind.starting("a recipe", r"(#.*\n)*format = ")
 _NOTHING_LEARNED = (
     "Every trial diverged or stayed at chance, so best.toml is not recommended. Search with more --steps."
@@ -83,36 +84,51 @@ def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) 
     tuner = _Tuner(oracle, sealed, folds, out, imports)
     try:
         tuner.search(verbose=0)
-    except keras_tuner.errors.FatalError as error:
-        raise InputError(str(error)) from None
+    except keras_tuner.errors.FatalError as stop:
+        raise (stop.__cause__ or stop) from None
     if tuner.oracle is not oracle:
         return None
 
-    finished = [trial for trial in oracle.trials.values() if trial.status == "COMPLETED"]
-    if not finished:
-        raise RunError("Every trial failed; the messages above say why. Narrow tune.space.")
-    found = {trial.trial_id: _findings(out / "trials" / trial.trial_id) for trial in finished}
-    trained = [trial for trial in finished if not any(each.kind in UNTRAINED for each in found[trial.trial_id])]
-    # A short Hyperband trial is not comparable with a full one.
-    best = max(trained or finished, key=lambda each: (each.hyperparameters.values.get("tuner/epochs", 0), each.score))
-    if not trained:
+    completed = (trial for trial in oracle.trials.values() if trial.status == "COMPLETED")
+    finished = [tuner.outcome(each.trial_id, each.hyperparameters.values, each.score) for each in completed]
+    if not (full := tuner.at_full_length(finished)):
+        if not finished:  # Nothing is lost, and the same command can try again, with another space if need be.
+            for path in (*out.glob("oracle/*"), out / "trials"):
+                files.remove(path)
+        raise RunError("Every trial failed, as said above. Mend that, or narrow tune.space, and run this again.")
+    best = max(full, key=_Outcome.merit)
+    if not best.has_learned:
         log.warning(_NOTHING_LEARNED)
-    values = _values(best.hyperparameters, space)
+    values = _values(best.drawn, space)
     seen = sorted({*recipe.tune.seen_domains, *sources, *filter(None, [recipe.data.validation_domain])})
     tuned = load_recipe(recipe, {**values, "name": f"{recipe.name}_tuned", "tune.seen_domains": seen})
-    files.write_text(out / "best.toml", ("" if trained else f"# {_NOTHING_LEARNED}\n") + tuned.to_toml())
+    files.write_text(out / "best.toml", ("" if best.has_learned else f"# {_NOTHING_LEARNED}\n") + tuned.to_toml())
     return {
         "values": values,
         "score": float(best.score),
-        "findings": list(map(asdict, found[best.trial_id])),
+        "findings": list(map(asdict, best.findings)),
         "trials": len(finished),
         "recipe": out / "best.toml",
     }
 
 
-def _findings(trial: Path) -> list[Finding]:
-    results = (Run(file.parent).result for file in sorted(trial.glob("*/result.json")))
-    return list({each.summary: each for result in results for each in findings_in(result)}.values())
+@dataclass(frozen=True)
+class _Outcome:
+    name: str
+    drawn: dict[str, Any]  # As KerasTuner has them.
+    score: float
+    findings: list[Finding]
+
+    @property
+    def length(self) -> int:
+        return self.drawn.get("tuner/epochs", _FULL_LENGTH)
+
+    @property
+    def has_learned(self) -> bool:
+        return not any(each.kind in UNTRAINED for each in self.findings)
+
+    def merit(self) -> tuple[bool, float]:
+        return self.has_learned, self.score
 
 
 class _Tuner(keras_tuner.Tuner):
@@ -121,20 +137,47 @@ class _Tuner(keras_tuner.Tuner):
         self.recipe, self.folds, self.out, self.imports = recipe, folds, out, imports
 
     def run_trial(self, trial: Any, **unused: Any) -> float:
-        values = _values(trial.hyperparameters, search_space(self.recipe))
-        share = trial.hyperparameters.values.get("tuner/epochs", _FULL_LENGTH) / _FULL_LENGTH
-        log.info("Trial %s: %s", trial.trial_id, ", ".join(f"{key}={value}" for key, value in values.items()))
+        try:
+            score = self._score(trial.trial_id, trial.hyperparameters.values)
+        except Exception as error:  # KerasTuner would swallow any other kind, such as that of a full disk.
+            raise keras_tuner.errors.FatalError from error
+        if score is None:
+            raise keras_tuner.errors.FailedTrialError
+        return score
+
+    def outcome(self, name: str, drawn: dict[str, Any], score: float) -> _Outcome:
+        results = (Run(file.parent).result for file in sorted((self.out / "trials" / name).glob("*/result.json")))
+        findings = {each.summary: each for result in results for each in findings_in(result)}
+        return _Outcome(name, drawn, score, list(findings.values()))
+
+    def at_full_length(self, outcomes: list[_Outcome]) -> list[_Outcome]:
+        """If Hyperband ran out of trials before any was that long, its halving is carried through."""
+        length = max((each.length for each in outcomes), default=_FULL_LENGTH)
+        rung = [each for each in outcomes if each.length == length]
+        while length < _FULL_LENGTH:
+            length, ranked, rung = length * _FACTOR, sorted(rung, key=_Outcome.merit, reverse=True), []
+            for each in ranked:
+                name, drawn = f"{each.name}-{length}", {**each.drawn, "tuner/epochs": length}
+                if len(rung) < math.ceil(len(ranked) / _FACTOR) and (score := self._score(name, drawn)) is not None:
+                    rung.append(self.outcome(name, drawn, score))
+        return rung
+
+    def _score(self, name: str, drawn: dict[str, Any]) -> float | None:
+        """None if a run of it fails."""
+        values = _values(drawn, search_space(self.recipe))
+        share = drawn.get("tuner/epochs", _FULL_LENGTH) / _FULL_LENGTH
+        log.info("Trial %s: %s", name, ", ".join(f"{key}={value}" for key, value in values.items()))
         try:
             recipe = load_recipe(self.recipe, values)
         except InputError as error:
-            raise keras_tuner.errors.FatalError(f"tune.space allows values that do not go together. {error}") from None
+            raise InputError(f"tune.space allows values that do not go together. {error}") from None
         train = recipe.train
         length = (
             {"train.steps": max(1, round(share * train.steps))}
             if train.steps
             else {"train.epochs": share * train.epochs}
         )
-        folder = self.out / "trials" / trial.trial_id
+        folder = self.out / "trials" / name
         files.write_text(folder / "recipe.toml", load_recipe(recipe, length).to_toml())
         scores = []
         for number, fold in enumerate(self.folds):
@@ -143,18 +186,18 @@ class _Tuner(keras_tuner.Tuner):
                 0 if run.is_finished else launch(folder / "recipe.toml", run.path, [f"--target={fold}"], self.imports)
             )
             if status == BAD_INPUT:
-                raise keras_tuner.errors.FatalError(f"Trial {trial.trial_id} could not start, for the reason above.")
+                raise InputError(f"Trial {name} could not start, for the reason above.")
             if status:
-                log.warning("Trial %s failed. The search goes on.", trial.trial_id)
-                raise keras_tuner.errors.FailedTrialError(f"exit status {status}")
+                log.warning("Trial %s failed with status %d. The search goes on.", name, status)
+                return None
             scores.append(run.result[f"{'val' if fold == NO_TARGET else 'target'}_{train.metric}"])
             if scores[-1] is None:
-                raise keras_tuner.errors.FatalError(
+                raise InputError(
                     f"No image of {fold} can be scored, for the reason above. Put that domain in data.exclude."
                 )
             for model in (run.classifier_file, run.method_file, run.path / "savedmodel"):
                 files.remove(model)  # A search would fill the disk with them.
-        log.info("Trial %s scored %.1f%%.", trial.trial_id, 100 * statistics.fmean(scores))
+        log.info("Trial %s scored %.1f%%.", name, 100 * statistics.fmean(scores))
         return statistics.fmean(scores)
 
 
@@ -176,7 +219,7 @@ def _oracle(recipe: Recipe, space: dict[str, Range], trials: int) -> Any:
         "max_consecutive_failed_trials": trials + 1,
     }
     if recipe.tune.algorithm == "hyperband":
-        oracle = keras_tuner.oracles.HyperbandOracle(max_epochs=_FULL_LENGTH, **options)
+        oracle = keras_tuner.oracles.HyperbandOracle(max_epochs=_FULL_LENGTH, factor=_FACTOR, **options)
         oracle.max_trials = trials
         return oracle
     if recipe.tune.algorithm == "random":
@@ -186,8 +229,7 @@ def _oracle(recipe: Recipe, space: dict[str, Range], trials: int) -> Any:
     )
 
 
-def _values(hyperparameters: Any, space: dict[str, Range]) -> dict[str, Any]:
-    drawn = hyperparameters.values
+def _values(drawn: dict[str, Any], space: dict[str, Range]) -> dict[str, Any]:
     return {key: allowed.values[drawn[key]] if allowed.values else drawn[key] for key, allowed in space.items()}
 
 

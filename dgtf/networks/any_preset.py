@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 import keras
 from keras import layers
@@ -10,8 +11,7 @@ from dgtf.errors import InputError
 from dgtf.keras_internals import all_layers, layer_calls
 from dgtf.networks.backbone_part import BackbonePart
 from dgtf.networks.classifier import Classifier
-from dgtf.networks.presets import fetching, logits_layer, normalisation
-from dgtf.networks.transformers_resnet import preset_file
+from dgtf.networks.presets import explained, fetch, logits_layer, normalisation
 from dgtf.settings.models import ModelSettings
 
 _MAP_STAGES = 4
@@ -21,8 +21,9 @@ def any_preset(settings: ModelSettings, *, image_size: tuple[int, int], class_na
     """Its stages are layer1 onwards: the last four sizes of map, or else each layer that gives tokens."""
     import keras_hub
 
-    with fetching(settings):
-        backbone = keras_hub.models.Backbone.from_preset(settings.weights)
+    preset = fetch(settings)
+    with explained(settings):
+        backbone = keras_hub.models.Backbone.from_preset(preset)
     shapes = [tuple(each.shape[1:]) for each in backbone.inputs]
     if [len(shape) for shape in shapes] != [3] or [len(each.shape) for each in backbone.outputs] not in ([3], [4]):
         raise InputError(f"'{settings.weights}' is not a backbone from one image to its features. Choose another.")
@@ -35,7 +36,7 @@ def any_preset(settings: ModelSettings, *, image_size: tuple[int, int], class_na
     has_maps = len(backbone.outputs[0].shape) == 4
     stages, x, start = [], keras.Input((*image_size, 3)), 0
     for number, stop in enumerate(_stage_ends(backbone, image_size, has_maps=has_maps), start=1):
-        before = [] if start else [_its_normalisation(settings)]
+        before = [] if start else [_its_normalisation(settings, preset)]
         inputs = keras.Input(x.shape[1:], dtype=x.dtype)
         stages.append(keras.Sequential([inputs, *before, BackbonePart(backbone, start, stop)], name=f"layer{number}"))
         x, start = stages[-1].outputs[0], stop
@@ -62,12 +63,12 @@ def _stage_ends(backbone: keras.Model, image_size: tuple[int, int], *, has_maps:
     return list(ends.values())[-_MAP_STAGES if has_maps else 0 :]
 
 
-def _its_normalisation(settings: ModelSettings) -> keras.Layer:
+def _its_normalisation(settings: ModelSettings, preset: str) -> keras.Layer:
     import keras_hub
 
-    with fetching(settings):
-        if (converter := keras_hub.layers.ImageConverter.from_preset(settings.weights)) is None:
+    with explained(settings):
+        if (converter := keras_hub.layers.ImageConverter.from_preset(preset)) is None:
             # KerasHub does not read this from a preset of Hugging Face Transformers.
-            stated = json.loads(preset_file(settings.weights, "preprocessor_config.json").read_text("utf-8"))
+            stated = json.loads(Path(preset, "preprocessor_config.json").read_text("utf-8"))
             return normalisation(stated["image_mean"], stated["image_std"])
     return layers.Rescaling(converter.scale or 1, converter.offset or 0, dtype=keras.config.floatx())

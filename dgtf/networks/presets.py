@@ -1,14 +1,16 @@
 """Pretrained weights, through KerasHub."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import keras
+from huggingface_hub.errors import LocalEntryNotFoundError, RepositoryNotFoundError, RevisionNotFoundError
 
 from dgtf.errors import InputError
-from dgtf.networks import transformers_resnet
+from dgtf.networks import hub, transformers_resnet
 from dgtf.settings.models import ModelSettings
 
 _EXAMPLES = {
@@ -27,10 +29,11 @@ def keras_hub_backbone(
     expected = getattr(keras_hub.models, class_name)
     if not settings.weights:
         return expected(**architecture, **size, **options)
-    with fetching(settings):
-        backbone = transformers_resnet.load(settings.weights, keras_hub.models.ResNetBackbone, **options)
+    preset = fetch(settings)
+    with explained(settings):
+        backbone = transformers_resnet.load(preset, keras_hub.models.ResNetBackbone, **options)
         if backbone is None:
-            backbone = keras_hub.models.Backbone.from_preset(settings.weights, **options)
+            backbone = keras_hub.models.Backbone.from_preset(preset, **options)
     found = backbone.get_config()
     if not isinstance(backbone, expected) or any(found.get(key) != value for key, value in architecture.items()):
         raise InputError(
@@ -40,8 +43,14 @@ def keras_hub_backbone(
     return backbone
 
 
+def fetch(settings: ModelSettings) -> str:
+    with explained(settings):
+        return hub.preset_of(settings.weights)
+
+
 @contextmanager
-def fetching(settings: ModelSettings) -> Iterator[None]:
+def explained(settings: ModelSettings) -> Iterator[None]:
+    """Turns a failure to get or read the weights into a message that gives its cause."""
     try:
         with redirect_stdout(io.StringIO()):  # Some of KerasHub's converters print each layer's name.
             yield
@@ -49,10 +58,19 @@ def fetching(settings: ModelSettings) -> Iterator[None]:
         example = _EXAMPLES.get(settings.backbone, "hf://microsoft/resnet-18")
         empty = "" if settings.backbone == "keras_hub" else ", and --set model.weights= starts from random weights"
         raise InputError(
-            f"Cannot get the weights '{settings.weights}' ({type(error).__name__}). Check the name and the "
-            f"connection, or choose others, as in --set model.weights={example}. "
-            f"A local preset folder works too{empty}."
+            f"Cannot get the weights '{settings.weights}'. {_cause(error)} "
+            f"Others may do, as in --set model.weights={example}. A local preset folder works too{empty}."
         ) from error
+
+
+def _cause(error: Exception) -> str:
+    said = (str(error).strip() or type(error).__name__).splitlines()[0].removeprefix("Got: ").rstrip(".")
+    said = re.sub(r"://[^/@\s]+:[^/@\s]+@", "://", said)[:300]  # A proxy's address may hold its password.
+    if isinstance(error, LocalEntryNotFoundError | RepositoryNotFoundError | RevisionNotFoundError):
+        return f"They are not downloaded, and Hugging Face does not give them ({said}). Check the name and connection."
+    if "model type `'resnet'`" in said:
+        return f"{said}. dgtf has one: set model.backbone to resnet18 or resnet50."
+    return f"{said}."
 
 
 def imagenet_normalisation() -> keras.Layer:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 _NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
@@ -17,9 +16,9 @@ _NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
 
 def load(preset: str, backbone_class: type[keras.Model], **options: Any) -> keras.Model | None:
     """KerasHub's ResNet with the weights of `preset`, or None if that is in another format."""
-    if not preset.startswith("hf://") and not Path(preset).is_dir():
+    if not Path(preset).is_dir():
         return None
-    config = json.loads(preset_file(preset, "config.json").read_text("utf-8"))
+    config = json.loads(Path(preset, "config.json").read_text("utf-8"))
     if config.get("model_type") != "resnet":
         return None
     if config.get("downsample_in_first_stage") or config.get("downsample_in_bottleneck"):
@@ -34,7 +33,7 @@ def load(preset: str, backbone_class: type[keras.Model], **options: Any) -> kera
         block_type="basic_block" if is_basic else "bottleneck_block",
         **options,
     )
-    stored = load_file(preset_file(preset, "model.safetensors"))
+    stored = load_file(Path(preset, "model.safetensors"))
     tensors = {name.removeprefix("resnet."): values for name, values in stored.items()}
     for layer in backbone.layers:
         if isinstance(layer, keras.layers.Conv2D):
@@ -42,12 +41,6 @@ def load(preset: str, backbone_class: type[keras.Model], **options: Any) -> kera
         elif isinstance(layer, keras.layers.BatchNormalization):
             layer.set_weights([tensors[f"{_their_name(layer.name)}.normalization.{name}"] for name in _NORM_WEIGHTS])
     return backbone
-
-
-def preset_file(preset: str, name: str) -> Path:
-    return Path(
-        hf_hub_download(preset.removeprefix("hf://"), name) if preset.startswith("hf://") else f"{preset}/{name}"
-    )
 
 
 def _their_name(layer: str) -> str:

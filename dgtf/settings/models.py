@@ -11,7 +11,7 @@ class ModelSettings(Settings):
     """The `[model]` table of a recipe. A backbone of your own adds its keys in a subclass."""
 
     backbone: str = ""
-    weights: str = ""  # A KerasHub preset: "hf://...", "kaggle://..." or a folder. Empty: random weights.
+    weights: str = ""  # A KerasHub preset: "hf://...[@REVISION]", "kaggle://..." or a folder. Empty: random weights.
 
 
 class ConvNetSettings(ModelSettings):

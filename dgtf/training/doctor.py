@@ -2,7 +2,9 @@
 
 import os
 import platform
+import re
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -85,7 +87,7 @@ def _cache(found: Examination) -> None:
 
 def _weights(found: Examination) -> None:
     name = load_recipe("pacs_erm").model.weights
-    repository, is_stored = name.removeprefix("hf://"), False
+    repository, is_stored = name.removeprefix("hf://").partition("@")[0], False
     try:
         import huggingface_hub as hub
 
@@ -128,12 +130,11 @@ def _devices(found: Examination) -> None:
 
     abilities = sorted({"avx2", "avx512f", "avx512_bf16", "amx_bf16", "asimd"} & hardware.cpu_flags())
     gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    build = tf.sysconfig.get_build_info()
     found.facts |= {
         "Processor": " ".join([platform.machine(), *abilities]),
         "GPUs in the driver": "; ".join(machine.installed_gpus()) or "none",
         "GPUs in TensorFlow": "; ".join(details.get("device_name", "unnamed") for details in gpus) or "none",
-        "Built for": f"CUDA {build.get('cuda_version', 'none')}, cuDNN {build.get('cudnn_version', 'none')}",
+        "Built for": _built_for(tf.sysconfig.get_build_info()),
         "Precision": devices.choose_precision("auto"),
         "XLA": "on" if devices.choose_xla("auto") else "off, since a CPU is faster without it",
     }
@@ -144,6 +145,20 @@ def _devices(found: Examination) -> None:
         )
     if not hardware.has_gpu() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
         found.note("oneDNN is off, which can halve a CPU's speed.", "Unset TF_ENABLE_ONEDNN_OPTS.")
+
+
+def _built_for(build: Mapping[str, object]) -> str:
+    """TensorFlow's build info no longer has CUDA's version, but its requirements do."""
+    if not build.get("is_cuda_build"):
+        return "ROCm" if build.get("is_rocm_build") else "no GPU"
+    needed = ""
+    with suppress(metadata.PackageNotFoundError):
+        needed = " ".join(metadata.requires("tensorflow") or ())
+    parts = []
+    for name, package in {"CUDA": "cuda-runtime", "cuDNN": "cudnn"}.items():
+        least = re.search(rf"nvidia-{package}[^;]*>=(\d+\.\d+)", needed)
+        parts += [f"{name} {least[1]}"] if least else []
+    return ", ".join(parts) or "CUDA"
 
 
 def _steps(found: Examination) -> None:

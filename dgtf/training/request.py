@@ -77,7 +77,10 @@ def check_same_recipe(run: Run, earlier: Recipe, recipe: Recipe) -> None:
 
 
 def keep_precision(chosen: Recipe, recipe: Recipe) -> Recipe:
-    """`recipe`, with the precision of `chosen` if its own is "auto"."""
+    """`recipe`, with the precision and the weights' commit of `chosen`, where its own leaves them open."""
+    began = re.fullmatch(r"(hf://[^@]+)@[0-9a-f]{40}", chosen.model.weights)
+    if began and re.fullmatch(rf"{re.escape(began[1])}(@(?![0-9a-f]{{40}}$).+)?", recipe.model.weights):
+        recipe = recipe.settled(model={"weights": chosen.model.weights})
     if recipe.train.precision != "auto":
         return recipe
     return recipe.settled(train={"precision": chosen.train.precision})

@@ -42,6 +42,29 @@ def test_hyperband_shortens_trials_and_a_failed_trial_stops_no_other(domains, tm
     assert load_recipe(tmp_path / "best.toml").train.steps == 90
 
 
+def test_hyperbands_winner_has_run_at_full_length_however_few_the_trials(domains, tmp_path, pretend_to_train):
+    launched = pretend_to_train(lambda recipe: recipe.train.optimizer.learning_rate + recipe.train.steps / 1000)
+    options = {"data": domains, "trials": 8, "steps": 90, "out": tmp_path, "target": "red"}
+    overrides = {"tune.algorithm": "hyperband", "tune.objective": "validation"}
+    best, again = (dgtf.tune("digits4_erm", overrides=overrides, **options) for _ in range(2))
+    assert [recipe.train.steps for recipe in launched] == [10] * 8 + [30] * 3 + [90]
+    rate = max(recipe.train.optimizer.learning_rate for recipe in launched)
+    assert (best["values"], best["score"]) == ({"train.optimizer.learning_rate": rate}, pytest.approx(rate + 0.09))
+    assert again == best
+
+
+def test_a_failure_is_named_and_the_same_command_then_tries_again(domains, tmp_path, pretend_to_train, capsys):
+    def full_disk(recipe):
+        raise OSError(28, "No space left on device")
+
+    for score, said in ((full_disk, "No space left on device"), (lambda recipe: None, "failed with status 1")):
+        pretend_to_train(score)
+        assert tune(domains, tmp_path, "--trials", "2") == 1
+        assert said in capsys.readouterr().err
+    pretend_to_train(peaked)
+    assert tune(domains, tmp_path, "--trials", "2") == 0
+
+
 def test_from_python_the_best_trial_is_returned_and_every_target_stays_out(domains, tmp_path, pretend_to_train, capsys):
     launched = pretend_to_train(lambda recipe: recipe.train.optimizer.learning_rate)
     best = dgtf.tune("digits4_erm", data=domains, target=["red", "grey"], trials=2, out=tmp_path)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import dgtf
-from dgtf.training import devices, machine, rehearsal
+from dgtf.training import devices, doctor, machine, rehearsal
 from dgtf.training.rehearsal import Rehearsal
 from tests.helpers import command
 
@@ -65,3 +65,12 @@ def test_a_setting_that_would_stop_every_run(variable, steps, monkeypatch):
     monkeypatch.setenv(variable, __file__)
     found = dgtf.doctor()
     assert (found["can_train"], variable in str(found["problems"])) == (False, True)
+
+
+def test_a_cuda_build_is_named_though_its_build_info_has_no_version(monkeypatch):
+    needs = ['nvidia-cuda-runtime-cu12<13.0,>=12.5.82; extra == "and-cuda"', "nvidia-cudnn-cu12<10.0,>=9.10.2; extra"]
+    monkeypatch.setattr(doctor.metadata, "requires", lambda _: needs)
+    assert doctor._built_for({"is_cuda_build": True}) == "CUDA 12.5, cuDNN 9.10"
+    assert doctor._built_for({"is_cuda_build": False}) == "no GPU"
+    needs.clear()
+    assert doctor._built_for({"is_cuda_build": True}) == "CUDA"
