@@ -20,11 +20,11 @@ _CRITIC_WIDTH = 32
 
 class DDAIGSettings(MethodSettings):
     name: str = "ddaig"
-    strength: Positive = 0.3
+    strength: Positive = 0.6  # On pixels in -1..1. It is Dassl's 0.3 on pixels in 0..1.
     share: Annotated[float, Field(gt=0, le=1)] = 0.5  # Of the changed images, in the classifier's loss.
     width: Count = 32
 
-    search_space: ClassVar = {"strength": {"min": 0.1, "max": 0.7}, "share": {"min": 0.2, "max": 0.8}}
+    search_space: ClassVar = {"strength": {"min": 0.2, "max": 1.4}, "share": {"min": 0.2, "max": 0.8}}
     min_domains: ClassVar[int] = 2
     compares_domains: ClassVar[bool] = True
 

@@ -1,20 +1,24 @@
 """Invariant risk minimisation (Arjovsky et al., 2019): no domain should gain by rescaling the logits."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import keras
 import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
 from dgtf.methods.catalogue import register_method
 from dgtf.settings.base import Fraction, MethodSettings, Weight
 from dgtf.stepping.batch import Batch
+from dgtf.stepping.descent import only_if
 from dgtf.stepping.method import Losses, Method
+
+_DOMAINBED_STEPS = 5000
 
 
 class IRMSettings(MethodSettings):
     name: str = "irm"
-    weight: Weight = 1.0
-    weight_from: Fraction = 0.0  # Until this share of training, the penalty's weight is 1.
+    weight: Weight = 100.0
+    weight_from: Fraction = 0.1  # Until this share of training, the penalty's weight is 1.
 
     search_space: ClassVar = {
         "weight": {"min": 0.1, "max": 1000.0, "log": True},
@@ -28,10 +32,27 @@ class IRMSettings(MethodSettings):
 class IRM(Method):
     """Penalises each domain's slope in the scale of the logits (IRMv1; Arjovsky et al., 2019).
 
-    The squared slope is estimated without bias, as the product of its two halves' slopes.
+    The squared slope is estimated without bias, as the product of its two halves' slopes. As in DomainBed, the weight
+    rises to 100 after a tenth of training, and Adam then starts anew. Without `total_steps`, that is at step 500.
     """
 
     Settings = IRMSettings
+
+    @property
+    def rise_step(self) -> int:
+        return round(self.settings.weight_from * (self.total_steps or _DOMAINBED_STEPS))
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        adam = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+
+        def start_anew() -> None:  # Its moments are those of gradients of another size.
+            for variable in adam.variables:
+                if variable.name != "learning_rate":
+                    variable.assign(tf.zeros_like(variable))
+
+        if self.rise_step and isinstance(adam, keras.optimizers.Adam):
+            only_if(tf.equal(self.step, self.rise_step), start_anew)
+        return super().train_step(data)
 
     def compute_losses(self, batch: Batch) -> Losses:
         logits = self.classifier(self.perturbed(batch.images), training=True)
@@ -48,6 +69,6 @@ class IRM(Method):
             for half in (odd, members - odd)
         )
         penalty = tf.reduce_sum(first * second) / tf.reduce_sum(tf.reduce_max(members, 0))
-        weight = 1 + self.ramp(self.settings.weight_from, self.settings.weight_from) * (self.settings.weight - 1)
+        weight = tf.cast(tf.where(self.step < self.rise_step, 1.0, self.settings.weight), self.dtype)
         scale = tf.maximum(weight, 1)  # As in the paper's code: it keeps the gradient's size in range.
         return Losses({"task": loss / scale, "penalty": penalty * weight / scale}, logits)

@@ -27,7 +27,8 @@ class MLDGSettings(MethodSettings):
 class MLDG(Method):
     """Adds a held-out domain's loss after a look-ahead step on the others (Li et al., 2018).
 
-    First order, as in DomainBed: the look-ahead step is not itself differentiated.
+    The look-ahead is a plain gradient step that is not itself differentiated, as in the authors' code with
+    `stop_gradient`. DomainBed's looks ahead by Adam.
     """
 
     Settings = MLDGSettings

@@ -24,7 +24,8 @@ class RSCSettings(MethodSettings):
 class RSC(Method):
     """Mutes the channels or places of the last feature map that raise the true logit most (Huang et al., 2020).
 
-    Only the `batch_share` of images whose true class then loses most probability are muted.
+    Only the `batch_share` of images whose true class then loses most probability are muted. That share is constant,
+    as in DomainBed; the authors' code raises it from 0.3 by 0.2 every ten epochs.
     """
 
     Settings = RSCSettings

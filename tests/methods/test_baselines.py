@@ -1,5 +1,6 @@
 import itertools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -65,12 +66,33 @@ def test_coral_matches_numpy_and_skips_an_absent_domain():
 
 
 def test_irm_matches_the_slope_of_cross_entropy_in_the_logits_scale():
-    losses, labels = losses_of(dgtf.IRM(tiny_classifier(), num_domains=3, weight=4.0)), random_batch()[1]
+    losses, labels = (
+        losses_of(dgtf.IRM(tiny_classifier(), num_domains=3, weight=4.0, weight_from=0.0)),
+        random_batch()[1],
+    )
     logits = losses.logits.numpy()
     slopes = ((softmax(logits, 1) - np.eye(3)[labels]) * logits).sum(1)
     penalty = np.mean([slopes[domain::6].mean() * slopes[domain + 3 :: 6].mean() for domain in range(3)])
     assert float(losses.terms["penalty"]) == pytest.approx(penalty, rel=1e-4)
     assert float(losses.terms["task"]) == pytest.approx(-log_softmax(logits, 1)[np.arange(12), labels].mean() / 4)
+
+
+@pytest.mark.parametrize(("total_steps", "rise"), [(None, 500), (30, 3)])
+def test_irms_weight_rises_to_100_and_adam_then_steps_as_a_new_one(total_steps, rise):
+    method, batch = dgtf.IRM(tiny_classifier(), num_domains=3, total_steps=total_steps), tensors(random_batch())
+    method.step.assign(rise - 1)
+    early = losses_of(method).terms["task"]
+    method.step.assign(rise)
+    assert float(early / losses_of(method).terms["task"]) == pytest.approx(100)
+    method.compile(keras.optimizers.Adam(0.01, epsilon=1e-12))
+    method.step.assign(rise - 2)
+    moves = []
+    for _ in range(3):
+        before = flat(method.classifier.trainable_weights)
+        method.train_step(batch)
+        moves.append(np.abs(flat(method.classifier.trainable_weights) - before))
+    # Only on its first step does Adam move every weight by exactly its rate.
+    assert [np.allclose(move[move > 0], 0.01, rtol=1e-3) for move in moves] == [True, False, True]
 
 
 def test_mldg_adds_the_held_out_gradient_from_one_step_ahead():

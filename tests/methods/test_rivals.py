@@ -135,7 +135,7 @@ def test_each_of_ddaigs_three_networks_descends_the_papers_loss():
     classifier, generator, critic = method.classifier, method.generator, method.critic
 
     def changed(judge, labels):
-        return cross_entropy(judge(IMAGES + 0.3 * 127.5 * generator(IMAGES)), labels)
+        return cross_entropy(judge(IMAGES + 0.3 * 255 * generator(IMAGES)), labels)
 
     wanted = {
         "classifier": gradient(
