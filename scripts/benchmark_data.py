@@ -18,18 +18,19 @@ from dgtf.data.batches import BatchOrder, Examples, training_batches
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import select_sources
 from dgtf.recipe.schema import DataSettings
+from dgtf.settings.scale import ANY_DEPTH
 
 DOMAINS, CLASSES = 3, 10
 
 
 def make_images(root: Path, count: int, side: int) -> Path:
-    """Hard links to one smooth picture for each folder: the names are many, and the disk use is small."""
+    """Smooth pictures, which take little room. They differ, since copies would all train."""
     random = np.random.default_rng(0)
     for cell in range(DOMAINS * CLASSES):
         (folder := root / f"domain{cell % DOMAINS}" / f"class{cell // DOMAINS}").mkdir(parents=True)
-        Image.fromarray(random.integers(0, 255, (6, 6, 3), np.uint8)).resize((side, side)).save(folder / "0.jpg")
-        for number in range(1, count // (DOMAINS * CLASSES)):
-            os.link(folder / "0.jpg", folder / f"{number}.jpg")
+        for number in range(count // (DOMAINS * CLASSES)):
+            picture = Image.fromarray(random.integers(0, 255, (6, 6, 3), np.uint8))
+            picture.resize((side, side)).save(folder / f"{number}.jpg")
     return root
 
 
@@ -52,7 +53,7 @@ def peak_training_megabytes(root: Path) -> float:
 
 def images_per_second(root: Path, steps: int = 500, batch_size: int = 24) -> float:
     sources = select_sources(open_data(str(root)), DataSettings())
-    examples = Examples.load(sources.train, sources.classes, (224, 224), "stretch")
+    examples = Examples.load(sources.train, sources.classes, (224, 224), "stretch", ANY_DEPTH)
     batches = training_batches(examples, BatchOrder(examples, batch_size, 0, False), range(steps))
     start = time.perf_counter()
     return sum(len(labels) for _, labels in batches) / (time.perf_counter() - start)

@@ -58,7 +58,7 @@ def main() -> None:
         parser.error("The run must be one of AugLearn over ERM.")
     method.compile()
     classifier, count = method.classifier, len(run.result["sources"])
-    examples = Examples.load(run.rows("validation"), run.result["classes"], classifier.image_size, classifier.resize)
+    examples = Examples.for_classifier(run.rows("validation"), classifier)
     members = [np.flatnonzero(examples.index.domains == name) for name in run.result["sources"]]
     rate = run.recipe["train"]["optimizer"]["learning_rate"]
     slope = tf.function(partial(hypergradient, method))

@@ -55,8 +55,7 @@ def main() -> None:
     options = parser.parse_args()
 
     run, vdn = options.vdn_run, options.vdn_run.load_method()
-    size, resize = vdn.classifier.image_size, vdn.classifier.resize
-    examples = Examples.load(run.rows("validation"), run.result["classes"], size, resize)
+    examples = Examples.for_classifier(run.rows("validation"), vdn.classifier)
     images = examples.images.read(np.arange(len(examples)))
     domains = np.searchsorted(run.result["sources"], examples.index.domains)
     error = np.abs(swap_in_batches(vdn, images, images).astype(np.float32) - images).mean()

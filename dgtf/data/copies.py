@@ -19,10 +19,12 @@ from dgtf.data.decoding import UnreadableImage, decode, memory_for
 from dgtf.data.fingerprints import Print, likenesses, read_prints
 from dgtf.settings.scale import Scale
 
-_BITS = 8  # Of the hash's 64, by which copies may differ.
-_ORDERS, _NEIGHBOURS = 32, 4
+_BITS, _BITS_IF_TINY, _TINY = 8, 14, 16  # Of the hash's 64, by which copies may differ; and a side in pixels.
+_ORDERS, _NEIGHBOURS, _CANDIDATES = 32, 4, 8
 _FAILURES = 3  # After so many, an image is compared no more. So a fixed camera's frames cost linear time too.
+_MOST_VERSIONS = 16  # More different files than this are frames of a still scene, or blank: new ones would be as alike.
 _KEPT, _COMPARED = 1024, 256  # The longest side in pixels.
+_PAIR = np.dtype([("distance", "f4"), ("one", "i8"), ("other", "i8"), ("is_close", "?")])
 _FILTERS = [Image.Resampling[name] for name in ("BICUBIC", "BILINEAR", "BOX", "LANCZOS", "NEAREST")]
 
 
@@ -36,33 +38,19 @@ def first_copies(paths: Sequence[Path], prints: Sequence[object], scale: Scale, 
 
     The first `known` are not compared with each other. Where one's file is gone, its likeness alone decides.
     """
-    pictures, firsts = DisjointSet(range(len(paths))), dict[str, int]()
-    distinct: dict[int, Print] = {}
+    first_of, firsts, distinct = np.arange(len(paths)), dict[str, int](), dict[int, Print]()
     for place, each in enumerate(prints):
         if isinstance(each, Print):
-            first = firsts.setdefault(each.fingerprint, place)
-            if not pictures.merge(first, place) and each.likeness:
+            first_of[place] = firsts.setdefault(each.fingerprint, place)
+            if first_of[place] == place and each.likeness:
                 distinct[place] = each
     places = np.array(list(distinct), int)
-    pairs = list(_candidates(likenesses(list(distinct.values())), int((places < known).sum())))
-    load, failures = lru_cache(64)(partial(_load, scale=scale)), Counter[int]()
-    with progress.task("Comparing copies", len(pairs)) as advance:
-        for pair, is_close in pairs:
-            one, other = places[pair].tolist()
-            if not pictures.connected(one, other) and min(failures[one], failures[other]) < _FAILURES:
-                try:
-                    is_same = same_picture(load(paths[one]), load(paths[other]))
-                except UnreadableImage:
-                    is_same = is_close
-                if is_same:
-                    pictures.merge(one, other)
-                else:
-                    failures.update((one, other))
-            advance(1)
-    first_of = np.arange(len(paths))
-    for members in map(list, pictures.subsets()):
-        first_of[members] = min(members)
-    return first_of
+    pairs, are_close = _candidates(likenesses(list(distinct.values())), int((places < known).sum()))
+    first_version = np.arange(len(paths))
+    for versions in map(list, _confirmed(paths, places[pairs], are_close, scale).subsets()):
+        if len(versions) <= _MOST_VERSIONS:
+            first_version[versions] = min(versions)
+    return first_version[first_of]
 
 
 def twins_among(
@@ -81,6 +69,24 @@ def same_picture(one: Image.Image, other: Image.Image) -> bool:
     return any(_agree(large.resize(small.size, each), small) for each in _FILTERS) or any(
         _agree(small.resize(large.size, each), large) for each in _FILTERS[:2]
     )
+
+
+def _confirmed(paths: Sequence[Path], pairs: np.ndarray, are_close: np.ndarray, scale: Scale) -> DisjointSet:
+    pictures, failures = DisjointSet(np.unique(pairs).tolist()), Counter[int]()
+    load = lru_cache(64)(partial(_load, scale=scale))
+    with progress.task("Comparing copies", len(pairs)) as advance:
+        for (one, other), is_close in zip(map(np.ndarray.tolist, pairs), are_close, strict=True):
+            if not pictures.connected(one, other) and min(failures[one], failures[other]) < _FAILURES:
+                try:
+                    is_same = same_picture(load(paths[one]), load(paths[other]))
+                except UnreadableImage:
+                    is_same = is_close
+                if is_same:
+                    pictures.merge(one, other)
+                else:
+                    failures.update((one, other))
+            advance(1)
+    return pictures
 
 
 def _agree(one: Image.Image, other: Image.Image) -> bool:
@@ -110,34 +116,44 @@ def _load(path: Path, scale: Scale) -> Image.Image:
         return image
 
 
-def _candidates(likeness: np.ndarray, known: int) -> Iterator[tuple[np.ndarray, bool]]:
+def _candidates(likeness: np.ndarray, known: int) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of places, likeliest first, and whether each is close enough to pass without its pixels."""
-    pairs = _near_hashes(likeness["hash"], known)
-    bits = np.bitwise_count(np.bitwise_xor(*likeness["hash"][pairs.T]))
-    gaps = np.empty(len(pairs))
-    for start in range(0, len(pairs), 2**16):
-        one, other = likeness["thumbnail"][pairs[start : start + 2**16].T].astype(np.float32)
-        gaps[start : start + 2**16] = np.sqrt(np.square(one - other).mean(axis=1))
-    # The smaller an image, the more its thumbnail shows of compression, and still more of resizing.
-    sizes = likeness["size"][pairs.T]
-    side = sizes.min(axis=(0, 2))
-    allowed = np.where((sizes[0] == sizes[1]).all(axis=1), 2 + 64 / side, 2 + 280 / side)
-    is_close = (bits <= _BITS / 2) & (gaps <= np.minimum(0.6 * allowed, 3.5))
-    for at in np.argsort(bits / _BITS + gaps / allowed, kind="stable"):
-        if gaps[at] <= allowed[at]:
-            yield pairs[at], is_close[at]
+    hashes, sides = likeness["hash"].copy(), likeness["size"].min(axis=1)
+    reach, found = np.where(sides <= _TINY, _BITS_IF_TINY, _BITS), np.zeros(0, _PAIR)
+    for one, other in _neighbours(hashes):
+        bits = np.bitwise_count(hashes[one] ^ hashes[other])
+        is_near = (bits <= np.maximum(reach[one], reach[other])) & (other >= known)
+        one, other, bits = one[is_near], other[is_near], bits[is_near]
+        thumbnails = likeness["thumbnail"][one].astype(np.float32), likeness["thumbnail"][other]
+        gaps = np.sqrt(np.square(np.subtract(*thumbnails)).mean(axis=1))
+        # The smaller an image, the more its thumbnail shows of compression, and still more of resizing.
+        is_resized = (likeness["size"][one] != likeness["size"][other]).any(axis=1)
+        allowed = 2 + np.where(is_resized, 280, 64) / np.minimum(sides[one], sides[other])
+        is_close = (bits <= _BITS / 2) & (gaps <= np.minimum(0.6 * allowed, 3.5))
+        pairs = np.rec.fromarrays([bits / _BITS + gaps / allowed, one, other, is_close], _PAIR)
+        found = np.concatenate([found, pairs[gaps <= allowed]])
+        if len(found) > 2 * _CANDIDATES * len(hashes):
+            found = _likeliest(found)
+    found = _likeliest(found)
+    return np.stack([found["one"], found["other"]], axis=1), found["is_close"]
 
 
-def _near_hashes(hashes: np.ndarray, known: int) -> np.ndarray:
-    """Hashes that differ in few bits are neighbours when sorted with their bits in some order (Charikar, 2002)."""
-    bits, random = np.unpackbits(np.ascontiguousarray(hashes).view(np.uint8)).reshape(-1, 64), np.random.default_rng(0)
-    found = np.zeros(0, np.int64)
+def _neighbours(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Hashes that differ in few bits lie side by side when sorted with their bits in some order (Charikar, 2002)."""
+    bits, random = np.unpackbits(hashes.view(np.uint8)).reshape(-1, 64), np.random.default_rng(0)
     for _ in range(_ORDERS):
         keys = np.packbits(bits.take(random.permutation(64), axis=1)).view(">u8").astype(np.uint64)
         shuffled = random.permutation(len(keys))  # So that equal hashes meet other neighbours each time.
         order = shuffled[np.argsort(keys[shuffled], kind="stable")]
         for gap in range(1, _NEIGHBOURS + 1):
-            one, other = np.minimum(order[:-gap], order[gap:]), np.maximum(order[:-gap], order[gap:])
-            is_near = (np.bitwise_count(hashes[one] ^ hashes[other]) <= _BITS) & (other >= known)
-            found = np.concatenate([found, (one * len(hashes) + other)[is_near]])
-    return np.stack(np.divmod(np.unique(found), max(1, len(hashes))), axis=1)
+            yield np.minimum(order[:-gap], order[gap:]), np.maximum(order[:-gap], order[gap:])
+
+
+def _likeliest(pairs: np.ndarray) -> np.ndarray:
+    """Once each and in order, those that are among the best few of either image."""
+    pairs = pairs[np.unique(pairs["one"] << 32 | pairs["other"], return_index=True)[1]]
+    pairs = pairs[np.argsort(pairs["distance"], kind="stable")]
+    images = np.stack([pairs["one"], pairs["other"]], axis=1).ravel()
+    by_image, ranks = np.argsort(images, kind="stable"), np.empty_like(images)
+    ranks[by_image] = np.arange(len(images)) - np.searchsorted(images[by_image], images[by_image])
+    return pairs[ranks.reshape(-1, 2).min(axis=1) < _CANDIDATES]

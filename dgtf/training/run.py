@@ -6,10 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from dgtf.data.batches import Examples
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
-from dgtf.data.protocol import test_rows
 from dgtf.errors import InputError, abridge
 from dgtf.findings import findings_in, warn_of
 from dgtf.recipe.schema import Recipe
@@ -18,6 +16,7 @@ from dgtf.training import devices, memory, provenance
 from dgtf.training.plan import Plan, make_plan
 from dgtf.training.recording import Recorder
 from dgtf.training.request import check_folder, check_same_recipe, keep_precision, stored_recipe
+from dgtf.training.sources import recorded_now
 from dgtf.training.trainer import Trainer
 from dgtf.training.workers import Workers
 
@@ -31,8 +30,9 @@ def run_recipe(recipe: Recipe, run: Run, *, resume: bool) -> dict[str, Any]:
         raise InputError("Call dgtf.train outside the strategy's scope: it joins the workers of TF_CONFIG itself.")
     with workers.together(), memory.explained(recipe):
         workers.on_chief(check_folder, run, resume=resume)
-        index = open_data(recipe.data.path, recipe.data.dataset)
-        plan = _agree_on_plan(recipe, index, run, workers)
+        record = workers.on_chief(provenance.stored_split, run)
+        index = provenance.as_first_listed(open_data(recipe.data.path, recipe.data.dataset), record)
+        plan = _agree_on_plan(recipe, index, run, record, workers)
         stamp = workers.on_chief(provenance.data_stamp, index)  # Before any image is read.
         result = workers.on_chief(_earlier_result, run, plan, index, stamp)
         result = result or _carry_out(plan, index, run, workers, resume=resume)
@@ -40,7 +40,7 @@ def run_recipe(recipe: Recipe, run: Run, *, resume: bool) -> dict[str, Any]:
         return result
 
 
-def _agree_on_plan(recipe: Recipe, index: Index, run: Run, workers: Workers) -> Plan:
+def _agree_on_plan(recipe: Recipe, index: Index, run: Run, record: dict[str, Any] | None, workers: Workers) -> Plan:
     stored = workers.on_chief(stored_recipe, run)
     earlier = Recipe.parse(stored) if stored else None
     # A run keeps the precision that it began with, on whatever machine it goes on.
@@ -49,7 +49,7 @@ def _agree_on_plan(recipe: Recipe, index: Index, run: Run, workers: Workers) -> 
     if stored and not recipe.train.gpus:
         recipe = recipe.settled(train={"gpus": devices.gpus_to_resume_on(stored)})
     replicas = devices.current_strategy(recipe.train.gpus).num_replicas_in_sync
-    plan = make_plan(recipe, index, replicas=replicas, earlier=earlier)
+    plan = make_plan(recipe, index, replicas=replicas, earlier=earlier, record=record)
     workers.check_same("recipes", {**plan.recipe.settled(data={"path": ""}).values(), "name": ""})
     workers.check_same("domains or classes", [plan.sources.domains, plan.sources.classes])
     if earlier:
@@ -61,11 +61,7 @@ def _earlier_result(run: Run, plan: Plan, index: Index, stamp: str) -> dict[str,
     if not run.is_finished:
         return None
     if not provenance.is_confirmed(run, stamp):
-        data, sources = plan.recipe.data, plan.sources
-        roles = {"train": sources.train, "validation": sources.validation, "target": test_rows(index, *plan.targets)}
-        sizes = {role: data.size_before_crop if role == "train" else data.image_size for role in roles}
-        now = {role: Examples.load(roles[role], sources.classes, sizes[role], data.resize) for role in roles}
-        provenance.check_same_images(run, {role: examples.recorded() for role, examples in now.items()})
+        provenance.check_same_images(run, recorded_now(plan, index))
     log.info("%s has already finished.", run.path)
     warn_of(findings_in(run.result))
     return run.result

@@ -8,7 +8,10 @@ import numpy as np
 import pydicom
 from pydicom import pixels
 
+from dgtf.data.formats import dicom_codecs
 from dgtf.data.formats.picture import Picture, check_size, high_byte
+
+dicom_codecs.register()
 
 
 def holds_image(path: Path) -> bool:
@@ -22,7 +25,7 @@ def holds_image(path: Path) -> bool:
 
 def read_dicom(file: BinaryIO) -> Picture:
     dataset = pydicom.dcmread(file)
-    if "PixelData" not in dataset:
+    if "PixelData" not in dataset or "Rows" not in dataset:
         raise ValueError("it is a DICOM file without an image")
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise ValueError(f"it has {frames} frames; save one frame a file")
