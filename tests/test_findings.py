@@ -47,13 +47,15 @@ def test_copies_of_sources_in_a_target_are_marked_and_not_scored(domains, tmp_pa
 
 
 @pytest.mark.slow
-def test_copies_between_training_and_validation_are_recorded(tmp_path):
+def test_copies_between_training_and_validation_are_left_out_and_recorded(tmp_path):
     data = write_domains(tmp_path / "data", per_class=4)
-    for path in (data / "blue/bär").iterdir():
-        path.write_bytes((data / "blue/bär/0.png").read_bytes())
+    shutil.copy(data / "blue/bär/0.png", data / "grey/bär/copy.png")
     (data / "grey/bär/empty.png").touch()
-    result = dgtf.train(tiny_recipe(data, {"data.skip_broken": True}), out=tmp_path / "run")
-    assert kinds(result)[:2] == ["unreadable", "copies_in_splits"]
+    recipe = tiny_recipe(data, {"data.skip_broken": True, "data.validation_domain": "grey"})
+    result, split = dgtf.train(recipe, out=tmp_path / "run"), Run(tmp_path / "run").split
+    assert kinds(result)[:3] == ["unreadable", "copies_in_domains", "copies_in_splits"]
+    assert [row[0] for row in split["validation_overlap"]] == ["grey/bär/copy.png"]
+    assert (result["domains"]["grey"]["images"], len(result["val_unreadable"])) == (12, 1)
     assert str(tmp_path) not in card_of(tmp_path / "run")
 
 

@@ -25,6 +25,7 @@ from dgtf.evaluation.outputs import Observer
 from dgtf.evaluation.scores import MEASURES, NO_SCORES, mean_scores, score, score_by_domain, unknown_classes
 from dgtf.findings import Finding, learning_findings, warn_of
 from dgtf.networks.classifier import Classifier
+from dgtf.networks.hub import with_commit
 from dgtf.networks.precision import float32_copy
 from dgtf.runs import FORMAT, Run
 from dgtf.training.provenance import check_same_images
@@ -47,6 +48,7 @@ class Recorder:
             "scale": trainer.images.scale.to_json(),
             **trainer.images.recorded(),
         }
+        self.recipe = trainer.recipe.settled(model={"weights": with_commit(trainer.recipe.model.weights)})
         self.findings: list[Finding] = []
 
     def begin(self, *, resume: bool) -> dict[str, Any] | None:
@@ -68,7 +70,7 @@ class Recorder:
         for folder in (self.run.path, self.run.checkpoints):
             files.clear_leftovers(folder)
         files.write_json(self.run.split_file, self.split, indent=None)
-        files.write_text(self.run.recipe_file, self.trainer.recipe.to_toml())
+        files.write_text(self.run.recipe_file, self.recipe.to_toml())
         self.tensorboard = tf.summary.create_file_writer(str(self.run.path / "logs"))
         self._check_sources()
         self.trainer.restore(self.run.checkpoints)
@@ -109,7 +111,7 @@ class Recorder:
         self._note(learning_findings(result, trainer.journal.records))
         result["findings"] = list(map(asdict, self.findings))
 
-        publisher = Publisher(classifier, result, trainer.recipe.values(), trainer.validation.index)
+        publisher = Publisher(classifier, result, self.recipe.values(), trainer.validation.index)
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
         publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
@@ -166,6 +168,7 @@ class Recorder:
             "dgtf": __version__,
             "recipe": recipe.name,
             "method": recipe.method.name,
+            "weights": self.recipe.model.weights,
             "seed": recipe.train.seed,
             "steps": recipe.train.steps,
             "selected_step": trainer.selected_step,
