@@ -59,6 +59,20 @@ def test_copies_between_training_and_validation_are_left_out_and_recorded(tmp_pa
     assert str(tmp_path) not in card_of(tmp_path / "run")
 
 
+@pytest.mark.slow
+def test_a_patient_who_trains_is_left_out_of_other_domains_scores_unless_all_are(tmp_path):
+    data, lines = write_domains(tmp_path / "data", per_class=4), ["path,label,domain,group"]
+    for path in sorted(data.glob("*/*/*")):
+        domain, label = path.parts[-3:-1]
+        is_shared = domain in ("blue", "green") or path.stem == "0"
+        lines.append(f"{path},{label},{domain},{'' if is_shared else domain}{label}{path.stem}")
+    (tmp_path / "all.csv").write_text("\n".join(lines), "utf-8")
+    recipe = tiny_recipe(tmp_path / "all.csv", {"data.validation_domain": "grey"})
+    result = dgtf.train(recipe, target="red,green", out=tmp_path / "run")
+    assert {name: scores["images"] for name, scores in result["domains"].items()} == {"grey": 9, "red": 9, "green": 12}
+    assert "leave out 3 images of them. 12 images are a whole domain" in card_of(tmp_path / "run")
+
+
 @pytest.mark.parametrize("model", ["", "classifier.keras", "savedmodel/1"])
 def test_evaluate_says_which_images_the_model_has_seen(finished_run, domains, tmp_path, caplog, model):
     for name in ("blue", "red"):

@@ -19,7 +19,7 @@ from dgtf.data.decoding import UnreadableImage, decode, memory_for
 from dgtf.data.fingerprints import Print, likenesses, read_prints
 from dgtf.settings.scale import Scale
 
-_BITS, _BITS_IF_TINY, _TINY = 8, 14, 16  # Of the hash's 64, by which copies may differ; and a side in pixels.
+_BITS = 16  # Of the hash's 64, by which copies may differ. Only tiny or smooth ones come near it.
 _ORDERS, _NEIGHBOURS, _CANDIDATES = 32, 4, 8
 _FAILURES = 3  # After so many, an image is compared no more. So a fixed camera's frames cost linear time too.
 _MOST_VERSIONS = 16  # More different files than this are frames of a still scene, or blank: new ones would be as alike.
@@ -119,18 +119,18 @@ def _load(path: Path, scale: Scale) -> Image.Image:
 def _candidates(likeness: np.ndarray, known: int) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of places, likeliest first, and whether each is close enough to pass without its pixels."""
     hashes, sides = likeness["hash"].copy(), likeness["size"].min(axis=1)
-    reach, found = np.where(sides <= _TINY, _BITS_IF_TINY, _BITS), np.zeros(0, _PAIR)
+    found = np.zeros(0, _PAIR)
     for one, other in _neighbours(hashes):
         bits = np.bitwise_count(hashes[one] ^ hashes[other])
-        is_near = (bits <= np.maximum(reach[one], reach[other])) & (other >= known)
+        is_near = (bits <= _BITS) & (other >= known)
         one, other, bits = one[is_near], other[is_near], bits[is_near]
         thumbnails = likeness["thumbnail"][one].astype(np.float32), likeness["thumbnail"][other]
         gaps = np.sqrt(np.square(np.subtract(*thumbnails)).mean(axis=1))
         # The smaller an image, the more its thumbnail shows of compression, and still more of resizing.
         is_resized = (likeness["size"][one] != likeness["size"][other]).any(axis=1)
         allowed = 2 + np.where(is_resized, 280, 64) / np.minimum(sides[one], sides[other])
-        is_close = (bits <= _BITS / 2) & (gaps <= np.minimum(0.6 * allowed, 3.5))
-        pairs = np.rec.fromarrays([bits / _BITS + gaps / allowed, one, other, is_close], _PAIR)
+        is_close = (bits <= _BITS / 4) & (gaps <= np.minimum(0.6 * allowed, 3.5))
+        pairs = np.rec.fromarrays([2 * bits / _BITS + gaps / allowed, one, other, is_close], _PAIR)
         found = np.concatenate([found, pairs[gaps <= allowed]])
         if len(found) > 2 * _CANDIDATES * len(hashes):
             found = _likeliest(found)

@@ -11,6 +11,7 @@ from dgtf.findings import Finding
 _IMBALANCE = 5
 _EXAMPLES = 10
 _RENAME = "If they are the same classes, rename them in a description file (docs/data.md#several-sites)."
+_OWN_GROUPS = "If each site numbers its own, put the site's name before the number."
 
 
 def name_findings(*parts: Index) -> list[Finding]:
@@ -42,7 +43,10 @@ def name_findings(*parts: Index) -> list[Finding]:
             ],
         ),
         *_found(
-            "shared_groups", f"Groups in several domains, so that a target is not wholly unseen: {len(shared)}.", shared
+            "shared_groups",
+            f"Groups in several domains: {len(shared)}. Scores leave out the images of a group that trains, "
+            f"unless they are a whole domain. {_OWN_GROUPS}",
+            shared,
         ),
     ]
 
@@ -90,12 +94,20 @@ def overlap_findings(tested: Index, twins: list[str | None], remark: str) -> Ite
     yield from _found("overlap", f"{summary} {remark}", [f"{row.path} = {twin}" for row, twin in pairs])
 
 
-def validation_copy_findings(pairs: list[str], left_out: int) -> Iterator[Finding]:
+def validation_copy_findings(pairs: list[str], kept: int) -> Iterator[Finding]:
     """`pairs` names each validation image that copies a training image, and that one."""
-    kept = len(pairs) - left_out
     fate = f"The split is kept as it was given, so {kept} of them count in" if kept else "They are left out of"
     summary = f"{len(pairs)} validation images are copies of training images. {fate} validation."
     yield from _found("copies_in_splits", summary, pairs)
+
+
+def shared_group_findings(tested: Index, sources: Index, left_out: int) -> Iterator[Finding]:
+    shared = set(tested.groups) & set(sources.groups) - {""}
+    kept = sum(group in shared for group in tested.groups) - left_out
+    fates = [f"Its scores leave out {left_out} images of them."] if left_out else []
+    fates += [f"{kept} images are a whole domain, whose score says nothing of new subjects."] if kept else []
+    summary = f"{len(shared)} of the target's groups are in the sources too. {' '.join(fates)} {_OWN_GROUPS}"
+    yield from _found("shared_groups", summary, sorted(shared))
 
 
 def unknown_class_findings(role: str, unknown: Mapping[str, int]) -> Iterator[Finding]:

@@ -101,6 +101,16 @@ def with_copies_grouped(rows: Index, pictures: np.ndarray) -> Index:
     return replace(rows, groups=groups)
 
 
+def in_groups_of(rows: Index, seen: Index) -> np.ndarray:
+    """Which rows have a group, such as a patient, that `seen` has too.
+
+    None of a domain's do if all would: it then shows the same subjects on purpose, or numbers its own alike.
+    """
+    groups = {group for group in seen.groups if group and not group.startswith(_COPIES)}
+    is_shared = np.array([group in groups for group in rows.groups], bool)
+    return is_shared & np.isin(rows.domains, sorted(set(rows.domains[~is_shared])))
+
+
 def label_numbers(labels: np.ndarray, classes: list[str]) -> np.ndarray:
     """Each name's place in `classes`, in any letter case and spacing. -1 for a class that is not there."""
     exact = {name: number for number, name in enumerate(classes)}

@@ -15,7 +15,7 @@ from dgtf.data import inspection
 from dgtf.data.batches import Examples
 from dgtf.data.copies import twins_among
 from dgtf.data.index import Index, fold, joined
-from dgtf.data.protocol import with_copies_grouped
+from dgtf.data.protocol import in_groups_of, with_copies_grouped
 from dgtf.data.scaling import misfits_by_domain
 from dgtf.data.sheets import contact_sheet
 from dgtf.deploy.exporting import Publisher
@@ -131,9 +131,10 @@ class Recorder:
         self._note(misfits_by_domain(joined(train, validation), images.scale))
         rows = [row for part in (train, validation, dropped) for row in inspection.rows_of(part, "source")]
         self._note(inspection.duplicate_findings(images.first_copies, rows))
-        held_out = zip(rows[len(train) :], images.first_copies[len(train) :], strict=True)
-        copies = [f"{row.path} = {rows[first].path}" for row, first in held_out if first < len(train)]
-        self._note(inspection.validation_copy_findings(copies, left_out=len(dropped)))
+        firsts, start = images.first_copies, len(train)
+        copies = start + np.flatnonzero(firsts[start:] < start)
+        pairs = [f"{rows[row].path} = {rows[firsts[row]].path}" for row in copies]
+        self._note(inspection.validation_copy_findings(pairs, kept=int((copies < start + len(validation)).sum())))
 
     def _test(self, result: dict[str, Any], tested: Examples, observe: Observer, evidence: RunEvidence) -> RunEvidence:
         """Scores the target without the images that training has seen."""
@@ -142,6 +143,9 @@ class Recorder:
         prints = train.images.prints + validation.images.prints
         places, pictures = twins_among(seen, prints, tested.index.files, tested.images.prints, scale)
         twins, is_new = [None if place < 0 else paths[place] for place in places], places < 0
+        sources = joined(train.index, validation.index)
+        is_new &= ~(is_shared := in_groups_of(tested.index, sources))
+        self._note(inspection.shared_group_findings(tested.index, sources, left_out=int(is_shared.sum())))
         tested = replace(tested, index=with_copies_grouped(tested.index, pictures))
         unseen, copies = tested[is_new], tested[~is_new]
         evidence = evidence.with_target(unseen.index, observe(unseen, "Testing"), result["temperature"])

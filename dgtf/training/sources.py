@@ -7,7 +7,7 @@ import numpy as np
 
 from dgtf.data.batches import Examples
 from dgtf.data.index import Index, joined
-from dgtf.data.protocol import draw_sides, test_rows, with_copies_grouped
+from dgtf.data.protocol import draw_sides, in_groups_of, test_rows, with_copies_grouped
 from dgtf.data.scaling import find_scale
 from dgtf.settings.scale import Scale
 from dgtf.training.plan import Plan
@@ -17,7 +17,7 @@ ROLES = ("train", "validation", "validation_overlap")
 
 @dataclass(frozen=True)
 class SourceImages:
-    """`validation_overlap` are the validation images that copy a training image, and so are not used."""
+    """`validation_overlap` are the validation images that are not used, since their picture or their group trains."""
 
     scale: Scale
     train: Examples
@@ -72,10 +72,12 @@ def recorded_now(plan: Plan, index: Index) -> dict[str, Any]:
 
 
 def _parted(plan: Plan, rows: Index, roles: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """dgtf's own split is drawn again by picture. From any other, validation loses the copies."""
+    """dgtf's own split is drawn again by picture. From any other, validation loses what training has."""
     is_drawn = np.isin(rows.paths.astype(str), plan.sources.drawn.astype(str))
     roles = roles.copy()
     roles[is_drawn] = draw_sides(rows[is_drawn], plan.recipe.data.validation_share) == "val"
     is_published = rows.is_benchmark & ~is_drawn
-    roles[(roles == 1) & np.isin(first, first[roles == 0]) & ~is_published] = 2
+    is_seen = np.isin(first, first[roles == 0])
+    is_seen[roles == 1] |= in_groups_of(rows[roles == 1], rows[roles == 0])
+    roles[(roles == 1) & is_seen & ~is_published] = 2
     return roles

@@ -52,7 +52,7 @@ def test_a_parquet_files_name_gives_its_split(tmp_path, pattern):
     "table",
     [
         "filename, rust, scab\n1.jpg, 1, 0\n2.jpg, 0, 1\n3.jpg, 0, 0\n",
-        "\ufeffT;;\r\n\r\nx;rust;scab\r\n1.jpg;1;0\r\n2.jpg;0;1",
+        "\ufeffT;;\r\n\r\nrust;;scab;File name;\r\n1;;0;1.jpg;\r\n0;;1;2.jpg",
     ],
 )
 def test_a_one_hot_table_labels_the_images_beside_it(tmp_path, table):

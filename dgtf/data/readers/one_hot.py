@@ -3,8 +3,10 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 
+from dgtf.data.index import fold
 from dgtf.data.readers.manifest import read_text
 from dgtf.errors import InputError, abridge
 
@@ -24,11 +26,14 @@ def read_labels(folder: Path) -> Iterator[tuple[str, str]]:
         table = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text), delimiter=delimiter)]
     except csv.Error as error:
         raise InputError(f"{file} is not CSV: {error}. Look for a quote that is never closed.") from None
-    rows = [row for row in table if any(row[1:])]
-    for name, *marks in rows[1:]:
-        if len(marks) != len(rows[0]) - 1 or not set(marks) <= {"0", "1"}:
-            raise InputError(f"{file} should have 0 or 1 under each class, but has {abridge(marks)} for {name}.")
-        labels = [label for label, mark in zip(rows[0][1:], marks, strict=True) if mark == "1"]
+    rows = [row for row in table if sum(map(bool, row)) > 1]
+    columns = {title: cells for title, *cells in zip_longest(*rows, fillvalue="") if title}
+    names = next((cells for title, cells in columns.items() if fold(title) == "filename"), None)
+    classes = {title: cells for title, cells in columns.items() if {"0", "1"} & set(cells)}
+    if not names or not classes or any(set(cells) - {"0", "1", ""} for cells in classes.values()):
+        raise InputError(f"{file} should have a column 'filename', and a column of 0 and 1 for each class.")
+    for row, name in enumerate(names):
+        labels = [label for label, marks in classes.items() if marks[row] == "1"]
         if len(labels) > 1:
             raise InputError(f"{file} gives {name} the labels {abridge(labels)}, and dgtf gives one label an image.")
         yield from ((name, label) for label in labels)
