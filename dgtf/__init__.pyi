@@ -21,10 +21,8 @@ from .deploy.exporting import Export as Export
 from .deploy.exporting import export as export
 from .deploy.prediction import Prediction as Prediction
 from .deploy.prediction import Predictor as Predictor
-from .deploy.prediction import evaluate as evaluate
 from .deploy.prediction import load as load
 from .deploy.prediction import predict as predict
-from .deploy.sites import shift as shift
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .evaluation.shift import Shift as Shift
@@ -52,10 +50,13 @@ from .networks.classifier import Classifier as Classifier
 from .networks.registry import register_backbone as register_backbone
 from .settings.base import MethodSettings as MethodSettings
 from .settings.models import ModelSettings as ModelSettings
+from .sites.adapting import adapt as adapt
+from .sites.labelling import label as label
+from .sites.scoring import evaluate as evaluate
+from .sites.shifting import shift as shift
 from .stepping.batch import Batch as Batch
 from .stepping.implicit import hypergradient as hypergradient
 from .stepping.method import Losses as Losses
 from .stepping.method import Method as Method
-from .training.adaptation.run import adapt as adapt
 
 __version__: str

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from dgtf import __version__
-from dgtf.cli import adaptation, data, deploy, experiments, training
+from dgtf.cli import data, deploy, experiments, sites, training
 from dgtf.cli.terminal import reporting
 
 
@@ -25,9 +25,10 @@ for _command in (
     data.data,
     deploy.export,
     deploy.predict,
-    deploy.evaluate,
-    deploy.shift,
-    adaptation.adapt,
+    sites.shift,
+    sites.label,
+    sites.adapt,
+    sites.evaluate,
     experiments.sweep,
     experiments.tune,
     experiments.report,

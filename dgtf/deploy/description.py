@@ -16,7 +16,7 @@ COPY_AGAIN = "Copy all of it again, or export it again."
 
 
 def describe(
-    classifier: Classifier, class_mapping: ClassMapping | None, point: OperatingPoint | None, quantize: str | None
+    classifier: Classifier, class_mapping: ClassMapping | None, point: OperatingPoint, quantize: str | None
 ) -> dict[str, Any]:
     return {
         "format": FORMAT,
@@ -29,7 +29,7 @@ def describe(
         "quantize": quantize,
         "temperature": classifier.temperature,
         "class_mapping": class_mapping,
-        "operating_point": point and asdict(point),
+        "operating_point": asdict(point),
     }
 
 

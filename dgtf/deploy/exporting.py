@@ -118,7 +118,7 @@ class Publisher:
         result: dict[str, Any],
         recipe: dict[str, Any],
         validation: Index,
-        point: OperatingPoint | None = None,
+        point: OperatingPoint,
     ) -> None:
         self.classifier, self.result, self.recipe, self.validation = classifier, result, recipe, validation
         self.keras, self.point = KerasModel(classifier), point
@@ -190,7 +190,7 @@ class Publisher:
     ) -> Export:
         """Writes the files that go with the model at `path`."""
         size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
-        agreement, abstention = 1 - compared.changed / len(compared), self.point.summary if self.point else ""
+        agreement, abstention = 1 - compared.changed / len(compared), self.point.summary
         accuracy, keras_accuracy = compared.accuracies
         done = Export(path, len(compared), agreement, accuracy, keras_accuracy, size, latency_ms, form, abstention)
         files.write_json(folder / description.FILE, self._description(quantize))

@@ -31,7 +31,7 @@ Tensors = dict[str, tf.Tensor]
 
 
 def write_savedmodel(
-    classifier: Classifier, folder: Path, reference: Reference, point: OperatingPoint | None, about: dict[str, Any]
+    classifier: Classifier, folder: Path, reference: Reference, point: OperatingPoint, about: dict[str, Any]
 ) -> None:
     size, names, observe = classifier.image_size, classifier.class_names, Observation(classifier)
 
@@ -46,9 +46,7 @@ def write_savedmodel(
 
     def assessed(found: Tensors) -> Tensors:
         answer, familiarity = labelled(found), reference.familiarity(Outputs(**found), tf.experimental.numpy)
-        abstain = (point.withholds if point else reference.abstains)(
-            answer["probabilities"], familiarity, tf.experimental.numpy
-        )
+        abstain = point.withholds(answer["probabilities"], familiarity, tf.experimental.numpy)
         return {**answer, "familiarity": familiarity, "abstain": abstain}
 
     def fitted(image: tf.Tensor) -> tf.Tensor:

@@ -13,10 +13,11 @@ USUAL_AIM = 0.95
 AIMS = np.arange(500, 1000) / 1000
 # Ten times as far, in squared distance, as the strangest hundredth of the known images. No threshold was tried on such.
 _OUTLANDISH = 1e-3
+_ROUNDING = 1e-5  # A threshold keeps clear of an image's own confidence, which an export rounds otherwise.
 _BASES = {
-    "validation": "It was set on {:,} validation images, and holds only for images like the sources'.",
-    "site": "It was set on the site's {:,} labelled images, cross-validated.",
-    "unlabelled": "It was set on {:,} validation images, and is not known to hold at the site, which has no labels.",
+    "validation": ("{:,} validation images", ", and holds only for images like theirs"),
+    "site": ("{:,} labelled images of the site", ", cross-validated"),
+    "unlabelled": ("{:,} validation images and the site's unlabelled ones", ", so it is not known to hold there"),
 }
 
 
@@ -42,18 +43,18 @@ class OperatingPoint:
 
     def withholds(self, probabilities: Any, familiarity: Any = None, xp: ModuleType = np) -> Any:
         """Which images get no label. A SavedModel runs this too, with its own `xp`."""
-        is_unsure = xp.max(probabilities, axis=1) < np.float32(np.inf if self.threshold is None else self.threshold)
-        return is_unsure if familiarity is None else xp.logical_or(is_unsure, familiarity < np.float32(_OUTLANDISH))
+        return assurance(probabilities, familiarity, xp) < np.float32(
+            np.inf if self.threshold is None else self.threshold
+        )
 
     @property
     def summary(self) -> str:
-        aim = f"{percent(self.accuracy)} accuracy"
+        aim, evidence = f"{percent(self.accuracy)} accuracy", _BASES[self.basis][0].format(self.images)
         if self.threshold is None:
-            images = f"{self.images:,} {'labelled' if self.basis == 'site' else 'validation'} images"
             support = f"at most {percent(self.best)}" if self.best else "not even 50%"
-            return f"{aim} is out of reach, so no image is answered: the {images} support {support}."
+            return f"{aim} is out of reach, so no image is answered: {evidence} support {support}."
         rule = f"For {aim}, an answer needs a confidence of {self.threshold:.3f}, which {percent(self.answered)} reach."
-        return f"{rule} {_BASES[self.basis].format(self.images)}"
+        return f"{rule} It was set on {evidence}{_BASES[self.basis][1]}."
 
 
 @dataclass(frozen=True)
@@ -76,24 +77,23 @@ class Thresholds:
         counts, hits = (np.cumsum(np.bincount(levels, each)) for each in (weights, weights * correct))
         best_onwards = np.maximum.accumulate((hits / (counts + 1))[::-1])[::-1]
         reached = np.searchsorted(-best_onwards, 1e-9 - AIMS, side="right")
-        # A little below the last image's own confidence, which an export rounds otherwise.
         return cls(
-            np.r_[np.inf, -negated - 1e-6][reached],
+            np.r_[np.inf, -negated.astype(float) - _ROUNDING][reached],
             np.r_[0, counts / len(correct)][reached],
             np.array(len(correct)),
             np.array(basis),
         )
 
-    def no_readier_than(self, earlier: Self, before: np.ndarray, after: np.ndarray) -> Self:
+    def no_readier(self, before: np.ndarray, after: np.ndarray) -> Self:
         """For a model that was adapted without labels: nothing shows that it may answer more of the site than it did.
 
-        `before` and `after` are the confidences of the site's images, under the `earlier` model and this one.
+        `before` and `after` are the `assurance` of the site's images.
         """
-        allowed = (before >= earlier.confidences[:, None]).sum(axis=1)
-        limits = np.r_[np.sort(after)[::-1].astype(float) + 1e-6, 0][allowed]  # Just over the first that is too many.
-        confidences = np.maximum(self.confidences, np.where(allowed, limits, np.inf))
+        allowed = (before >= self.confidences[:, None]).sum(axis=1)
+        just_too_many = np.r_[np.sort(after)[::-1].astype(float), 0][allowed]
+        confidences = np.maximum(self.confidences, just_too_many + _ROUNDING)
         answered = (after >= confidences[:, None]).mean(axis=1)
-        return type(self)(confidences, answered, self.images, np.array("unlabelled"))
+        return type(self)(np.where(answered > 0, confidences, np.inf), answered, self.images, np.array("unlabelled"))
 
     def at(self, aim: float) -> OperatingPoint:
         place, within_reach = int(np.searchsorted(AIMS, checked_aim(aim) - 1e-9)), np.isfinite(self.confidences)
@@ -105,6 +105,16 @@ class Thresholds:
             images=int(self.images),
             basis=str(self.basis),
         )
+
+
+def assurance(probabilities: Any, familiarity: Any = None, xp: ModuleType = np) -> Any:
+    """The confidence, or nothing for an image that is unlike anything that the model knows."""
+    confidence = xp.max(probabilities, axis=1)
+    return (
+        confidence
+        if familiarity is None
+        else xp.where(familiarity < _OUTLANDISH, xp.zeros_like(confidence), confidence)
+    )
 
 
 def checked_aim(aim: float) -> float:

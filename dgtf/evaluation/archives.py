@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 from dgtf import files
 from dgtf.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 _WORK_IT_OUT = "Restore it from a copy, or delete it: the run works it out again from its data."
 _Record = TypeVar("_Record")
 
@@ -41,5 +41,10 @@ def _flattened(record: object, prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _rebuilt(kind: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
-    names = {prefix + field.name: field.type for field in fields(kind)}
-    return kind(*(_rebuilt(of, arrays, f"{name}.") if is_dataclass(of) else arrays[name] for name, of in names.items()))
+    """A field with a default is one that older files lack."""
+    values = {}
+    for field in fields(kind):
+        name = prefix + field.name
+        if field.default is MISSING or any(stored.startswith(name) for stored in arrays):
+            values[field.name] = _rebuilt(field.type, arrays, f"{name}.") if is_dataclass(field.type) else arrays[name]
+    return kind(**values)

@@ -1,7 +1,7 @@
 """What a run keeps of its classifier's answers, so that nothing needs to run the network over those images again."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -18,16 +18,16 @@ from dgtf.evaluation.abstention import Thresholds
 from dgtf.evaluation.archives import FORMAT, read_arrays, write_arrays
 from dgtf.evaluation.coverage import accuracy_by_coverage
 from dgtf.evaluation.outputs import Observer, Outputs
-from dgtf.evaluation.reference import Familiar, Reference, trust
+from dgtf.evaluation.reference import Cells, Familiar, Reference
 from dgtf.evaluation.scores import fit_temperature
 from dgtf.evaluation.shift import FEWEST_IMAGES, Shift, find_shift
+from dgtf.evaluation.sources import Sources
 from dgtf.networks.classifier import Classifier
 from dgtf.runs import Run
 
 log = logging.getLogger(__name__)
 
 _FITTED_IMAGES = 3000
-_STAND_INS = 200
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,9 @@ class Evidence:
         return Thresholds.fit(known.probabilities.max(axis=1), known.correct, "validation")
 
     def coverage(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Coverage and accuracy under each way of choosing what to answer. "abstain" is that of `predict`."""
+        """Coverage and accuracy under each way of choosing what to answer."""
         known = self[self.labels >= 0]
-        scores = {
-            "confidence": known.probabilities.max(axis=1),
-            "familiarity": known.familiarity,
-            "abstain": trust(known.probabilities, known.familiarity),
-        }
+        scores = {"confidence": known.probabilities.max(axis=1), "familiarity": known.familiarity}
         return {name: accuracy_by_coverage(known.correct, each) for name, each in scores.items()}
 
 
@@ -93,37 +89,15 @@ class RunEvidence:
             if len(site) >= FEWEST_IMAGES
         }
 
-    def answered(self, evidence: Evidence) -> np.ndarray:
-        """Which images `predict --abstain` labels."""
-        return ~self.reference.abstains(evidence.probabilities, evidence.familiarity)
-
     def save(self, run: Run) -> None:
         write_arrays(run.reference_file, self.reference)
         write_arrays(run.outputs_file, _Stored(_StoredRole.of(self.validation), _StoredRole.of(self.target)))
 
 
-def calibrate(
-    classifier: Classifier, validation: Examples, outputs: Outputs, also: Sequence[Familiar] = ()
-) -> RunEvidence:
-    """Sets the classifier's temperature, and fits its reference. `outputs` are its own, for `validation`.
-
-    `also` are more images to count as familiar, such as those of a site that it was adapted to.
-    """
+def calibrate(classifier: Classifier, validation: Examples, outputs: Outputs, also: Sequence[Familiar]) -> RunEvidence:
+    """Sets the classifier's temperature, and fits its reference. `outputs` are its own, for `validation`."""
     classifier.temperature = fit_temperature(validation.labels, outputs.logits)
-    return _fitted(classifier, validation, outputs, also)
-
-
-def unlabelled(name: str, outputs: Outputs, paths: Sequence[Path]) -> Familiar:
-    """A site's images as one more familiar domain."""
-    return Familiar(outputs, np.full(len(outputs), name, object), np.full(len(outputs), -1), paths)
-
-
-def stand_ins(classifier: Classifier, observe: Observer, train: Index, validation: Index) -> list[Familiar]:
-    """Some training images of each source that validation lacks, as when a domain of its own validates."""
-    lacking = train[~np.isin(train.domains, validation.domain_names)]
-    if not len(examples := _load(classifier, lacking[_evenly(lacking.domains, _STAND_INS)])):
-        return []
-    return [Familiar(observe(examples), examples.index.domains, examples.labels, examples.index.files)]
+    return fit_reference(classifier, validation.index, outputs, also)
 
 
 def run_evidence(run: Run, root: Path | None = None) -> RunEvidence:
@@ -133,30 +107,33 @@ def run_evidence(run: Run, root: Path | None = None) -> RunEvidence:
     return _stored(run, run, root)
 
 
+def run_validation(run: Run, root: Path | None = None) -> RunEvidence:
+    """The same, but that an older run's target is not worked out."""
+    is_stored = run.outputs_file.exists() and run.reference_file.exists()
+    return _stored(run, run if is_stored else _worked_out(run, root, is_whole=False), root)
+
+
 def run_reference(run: Run, root: Path | None = None) -> Reference:
-    """The same for the reference alone, which needs none of the target's images."""
-    holder = run if run.reference_file.exists() else _worked_out(run, root, is_whole=False)
-    return read_arrays(holder.reference_file, Reference)
+    if run.reference_file.exists():
+        stored = read_arrays(run.reference_file, Reference)
+        if len(stored.embeddings.counts) or not run.outputs_file.exists():
+            return stored
+    return run_validation(run, root).reference
 
 
 def run_thresholds(run: Run, root: Path | None = None) -> Thresholds:
     """An adapted run stores its own. Any other's are those of its validation images."""
-    if (stored := run.path / "thresholds.npz").exists():
-        return read_arrays(stored, Thresholds, "Restore it from a copy, or adapt again.")
-    is_stored = run.outputs_file.exists() and run.reference_file.exists()
-    return _stored(run, run if is_stored else _worked_out(run, root, is_whole=False), root).validation.thresholds()
-
-
-def reference_from(classifier: Classifier, observe: Observer, rows: Index) -> Reference:
-    return evidence_from(classifier, observe, rows).reference
+    if run.thresholds_file.exists():
+        return read_arrays(run.thresholds_file, Thresholds, "Restore it from a copy, or adapt again.")
+    return run_validation(run, root).validation.thresholds()
 
 
 def evidence_from(classifier: Classifier, observe: Observer, rows: Index) -> RunEvidence:
     """For a classifier that has no run, from images of its sources that it did not train on."""
-    examples = _load(classifier, rows[_fitted_rows(rows)])
+    examples = Examples.for_classifier(rows[_fitted_rows(rows)], classifier)
     if len(examples) < FEWEST_IMAGES:
         raise InputError(f"{rows.root} has only {len(examples)} readable images. Give about 200 of each source.")
-    return _fitted(classifier, examples, observe(examples), ())
+    return fit_reference(classifier, examples.index, observe(examples), ())
 
 
 @dataclass(frozen=True)
@@ -184,7 +161,12 @@ def _stored(run: Run, holder: Run, root: Path | None) -> RunEvidence:
         if rows.paths.tolist() != stored.paths.tolist():
             raise InputError(f"{holder.outputs_file} is not of this run's images. Delete it, to have it worked out.")
         roles.append(Evidence.of(rows, classes, stored.outputs, run.result["temperature"], stored.familiarity))
-    return RunEvidence(classes, read_arrays(holder.reference_file, Reference), *roles)
+    reference = read_arrays(holder.reference_file, Reference)
+    if not len(reference.embeddings.counts) and reference.domains.tolist() == roles[0].rows.domain_names:  # dgtf 0.2's.
+        known = roles[0][_fitted_rows(roles[0].rows)]
+        domains = np.unique(known.rows.domains, return_inverse=True)[1]
+        reference = replace(reference, embeddings=Cells.fit(known.outputs.embedding, domains, known.labels))
+    return RunEvidence(classes, reference, *roles)
 
 
 def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
@@ -199,13 +181,15 @@ def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
             )
         log.info("%s is from an earlier dgtf, so its images are read once more.", run.path)
         classifier = run.load_classifier()
-        observe, validation = Observer(classifier), _load(classifier, rows if is_whole else rows[_fitted_rows(rows)])
+        observe, validation = Observer(classifier), Examples.for_classifier(rows, classifier)
         if not len(validation):
             raise InputError(f"No validation image in {rows.root} can be read. Restore them, or pass --data PATH.")
-        also = stand_ins(classifier, observe, run.rows("train", root), rows)
-        evidence = _fitted(classifier, validation, observe(validation, "Validating"), also)
+        train, also = run.rows("train", root), []
+        if set(train.domains) - set(rows.domains):
+            also = Sources.sample(classifier, observe, train, rows).stand_ins(rows)
+        evidence = fit_reference(classifier, validation.index, observe(validation, "Validating"), also)
         if is_whole:
-            target = _load(classifier, run.rows("target", root))
+            target = Examples.for_classifier(run.rows("target", root), classifier)
             evidence = evidence.with_target(target.index, observe(target, "Testing"), classifier.temperature)
         evidence.save(Run(folder))
 
@@ -217,19 +201,30 @@ def _worked_out(run: Run, root: Path | None, *, is_whole: bool) -> Run:
     return Run(files.cached_folder("evidence", identity, fill))
 
 
-def _fitted(classifier: Classifier, validation: Examples, outputs: Outputs, also: Sequence[Familiar]) -> RunEvidence:
-    rows, chosen = validation.index, _fitted_rows(validation.index)
-    parts = [Familiar(outputs[chosen], rows.domains[chosen], validation.labels[chosen], rows[chosen].files), *also]
+def fit_reference(
+    classifier: Classifier,
+    validation: Index,
+    outputs: Outputs,
+    also: Sequence[Familiar],
+    sizes: Mapping[str, np.ndarray] | None = None,
+) -> RunEvidence:
+    """`also` are more images to count as familiar, such as a site's. `sizes` are as for `Reference.fit`."""
+    chosen = _fitted_rows(validation)
+    rows = validation[chosen]
+    parts = [
+        Familiar(outputs[chosen], rows.domains, label_numbers(rows.labels, classifier.class_names), rows.files),
+        *also,
+    ]
     images = Familiar(
         Outputs.joined(part.outputs for part in parts),
         np.concatenate([part.domains for part in parts]),
         np.concatenate([part.labels for part in parts]),
         [path for part in parts for path in part.files],
     )
-    reference, held_out = Reference.fit(images, classifier.temperature)
+    reference, held_out = Reference.fit(images, sizes or {})
     familiarity = reference.familiarity(outputs)
     familiarity[chosen] = held_out[: len(chosen)]
-    evidence = Evidence.of(rows, classifier.class_names, outputs, classifier.temperature, familiarity)
+    evidence = Evidence.of(validation, classifier.class_names, outputs, classifier.temperature, familiarity)
     return RunEvidence(classifier.class_names, reference, evidence, evidence[np.arange(0)])
 
 
@@ -244,7 +239,3 @@ def _evenly(domains: np.ndarray, most: int) -> np.ndarray:
         rows = np.flatnonzero(domains == name)
         places.append(rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)])
     return np.sort(np.concatenate(places))
-
-
-def _load(classifier: Classifier, rows: Index) -> Examples:
-    return Examples.load(rows, classifier.class_names, classifier.image_size, classifier.resize)

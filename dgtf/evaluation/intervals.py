@@ -102,6 +102,10 @@ def mean_of(scores: Sequence[Interval]) -> Interval:
     return Interval(value, value - below, value + above, images, units if units < images else None)
 
 
+def strata_of(metric: str, labels: np.ndarray) -> list[np.ndarray]:
+    return [labels] if metric == "balanced_accuracy" else []
+
+
 def units_of(groups: np.ndarray) -> np.ndarray:
     """A number for each group, and one for each image that has none."""
     named, alone = np.unique(groups, return_inverse=True)[1], len(groups) + np.arange(len(groups))

@@ -118,6 +118,12 @@ def _narrowed(vectors: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tf.reshape(padded, [-1, padded.shape[1] // _WIDEST, _WIDEST]), axis=1)
 
 
+def widened(kernel: np.ndarray, width: int) -> np.ndarray:
+    """From a kernel for the embedding, the one that gives the same from the `width` inputs that it was folded from."""
+    folds = -(-width // _WIDEST)
+    return np.tile(kernel, (folds, 1))[:width] / folds
+
+
 def _looks(images: tf.Tensor) -> tf.Tensor:
     def mean(values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(values, axis=[1, 2])

@@ -1,6 +1,6 @@
 """What a model keeps of the domains that it knows: statistics, and no image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -8,18 +8,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL import Image
-from scipy.special import softmax
 
 from dgtf.evaluation.familiarity import Coder, Density, Ranks, cross_validated
 
 if TYPE_CHECKING:
     from dgtf.evaluation.outputs import Outputs
 
-ABSTAINED_SHARE = 0.05
-_FAMILIARITY_POWER = 0.25
 _SIZED_IMAGES = 100
 _AT_ONCE = 512
-_TINY = 1e-30
+_TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -35,9 +32,9 @@ class Familiar:
     files: Sequence[Path]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cells:
-    """The codes of each class in each domain: how many there are, their mean, and their summed variance."""
+    """Some features of each class in each domain: how many images there are, their mean, and their summed variance."""
 
     domains: np.ndarray
     counts: np.ndarray
@@ -45,53 +42,62 @@ class Cells:
     variances: np.ndarray
 
     @classmethod
-    def fit(cls, codes: np.ndarray, domains: np.ndarray, labels: np.ndarray) -> Self:
+    def fit(cls, features: np.ndarray, domains: np.ndarray, labels: np.ndarray) -> Self:
         pairs, cells = np.unique(np.stack([domains, labels], axis=1), axis=0, return_inverse=True)
-        members = [codes[cells == cell] for cell in range(len(pairs))]
-        # One image's worth of the usual variance, so that a cell of one image has some.
-        variances = [each.var(axis=0).sum() + codes.shape[1] / len(each) for each in members]
-        means = np.array([each.mean(axis=0) for each in members])
-        return cls(pairs[:, 0], np.bincount(cells), means, np.array(variances))
+        members = [features[cells == cell] for cell in range(len(pairs))]
+        counts, means = np.bincount(cells), np.array([each.mean(axis=0) for each in members])
+        spreads = np.array([each.var(axis=0).sum() for each in members])
+        usual = (counts @ spreads + features.var(axis=0).sum() + _TINY) / (len(features) - len(pairs) + 1)
+        return cls(pairs[:, 0], counts, means, spreads + usual / counts)  # So that a cell of one image has some.
+
+
+NO_CELLS = Cells(*np.zeros((4, 0)))
 
 
 @dataclass(frozen=True)
 class Reference:
-    """`looks`, `sizes` and `class_shares` have a row for each of `domains`."""
+    """`looks`, `sizes` and `class_shares` have a row for each of `domains`. `cells` are of the whitened codes."""
 
     domains: np.ndarray
     coder: Coder
     density: Density
     ranks: Ranks
     cells: Cells
-    threshold: np.ndarray
     looks: np.ndarray
     look_spreads: np.ndarray
     sizes: np.ndarray
     class_shares: np.ndarray
+    embeddings: Cells = NO_CELLS
 
     @classmethod
-    def fit(cls, images: Familiar, temperature: float) -> tuple[Self, np.ndarray]:
-        """Also gives each image's familiarity, as it is when the reference is fitted without that image."""
+    def fit(cls, images: Familiar, sizes: Mapping[str, np.ndarray]) -> tuple[Self, np.ndarray]:
+        """Also gives each image's familiarity, as it is when the reference is fitted without that image.
+
+        No file is opened for a domain whose usual size is among `sizes`.
+        """
         outputs, (names, domains) = images.outputs, np.unique(images.domains.astype(str), return_inverse=True)
         members = [np.flatnonzero(domains == number) for number in range(len(names))]
         coder, (rests, distances) = Coder.fit(outputs), cross_validated(outputs, domains)
         codes = np.concatenate([coder(outputs)[:, :-2], rests], axis=1)
         density, ranks = Density.fit(codes, domains), Ranks.fit(distances)
-        familiarity, guesses = ranks(distances), outputs.logits.argmax(axis=1)
-        probabilities = softmax(outputs.logits / temperature, axis=1)
+        labels = np.where(images.labels < 0, outputs.logits.argmax(axis=1), images.labels)
+        usual_sizes = [
+            sizes[name] if name in sizes else usual_size([images.files[row] for row in rows.tolist()])
+            for name, rows in zip(names, members, strict=True)
+        ]
         reference = cls(
             names,
             coder,
             density,
             ranks,
-            Cells.fit(codes @ density.whitener, domains, np.where(images.labels < 0, guesses, images.labels)),
-            np.quantile(trust(probabilities, familiarity), ABSTAINED_SHARE, method="lower").astype(np.float32),
+            Cells.fit(codes @ density.whitener, domains, labels),
             np.array([outputs.looks[rows].mean(axis=0) for rows in members]),
             np.array([outputs.looks[rows].std(axis=0) for rows in members]),
-            np.array([usual_size([images.files[row] for row in rows.tolist()]) for rows in members]),
+            np.array(usual_sizes),
             np.array([class_shares(outputs.logits[rows]) for rows in members]),
+            Cells.fit(outputs.embedding, domains, labels),
         )
-        return reference, familiarity
+        return reference, ranks(distances)
 
     def codes(self, outputs: "Outputs") -> np.ndarray:
         """In the units of `cells`."""
@@ -103,16 +109,6 @@ class Reference:
             starts = range(0, len(outputs), _AT_ONCE)
             return np.concatenate([self.familiarity(outputs[start : start + _AT_ONCE]) for start in starts])
         return self.ranks(self.density.distances(self.coder(outputs, xp), xp), xp)
-
-    def abstains(self, probabilities: Any, familiarity: Any, xp: ModuleType = np) -> Any:
-        return trust(probabilities, familiarity, xp) < self.threshold
-
-
-def trust(probabilities: Any, familiarity: Any, xp: ModuleType = np) -> Any:
-    """What `predict --abstain` compares with its threshold: the log-odds of the answer, less for a strange image."""
-    ordered = xp.sort(probabilities, axis=1)  # The other classes' sum is still exact where the confidence rounds to 1.
-    log_odds = xp.log(ordered[:, -1]) - xp.log(xp.sum(ordered[:, :-1], axis=1) + _TINY)
-    return log_odds + _FAMILIARITY_POWER * xp.log(familiarity + _TINY)
 
 
 def class_shares(logits: np.ndarray) -> np.ndarray:

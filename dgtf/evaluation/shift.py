@@ -1,7 +1,7 @@
-"""Whether some images, taken together, differ from those that a model knows. See docs/shift.md."""
+"""Whether some images, taken together, differ from those that a model knows. See docs/sites.md."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from dgtf.text import percent
 
 FEWEST_IMAGES = 16
 UNFAMILIAR = 0.05
-_CHANCE_FACTOR = 2.0
-_SMALLEST_DISTANCE = 1.0
+# How many times the squared distance of chance is allowed, and the distance that is too small to count.
+_CODE_LIMIT, _EMBEDDING_LIMIT = (2.0, 1.0), (1.5, 1.1)
+_EMBEDDING_VARIANCE = 50  # As that of whole codes, so that the two distances are alike.
 _LEAST_FAMILIAR = 10
 _FEWEST_KNOWN = 50
 _TOO_FEW = (
@@ -41,7 +42,7 @@ class Shift:
         shifted: Whether `distance` is over `limit`.
         summary: The verdict in words.
         differences: Sentences on the plain ways in which the images differ: size, colour, sharpness and classes.
-        images: How many were compared.
+        images: How many were compared. A picture's copies count once.
         distance: From their mean to the nearest blend of the sources and classes.
         limit: The largest distance that is put down to chance, or is too small to count, with this many images.
         source_distances: From their mean to each source's, nearest first.
@@ -69,20 +70,19 @@ class Shift:
 
 
 def find_shift(reference: Reference, outputs: Outputs, files: Sequence[Path], classes: Sequence[str]) -> Shift:
-    """`outputs` has a row for each of `files`, and there are at least `FEWEST_IMAGES`."""
+    """`outputs` has a row for each of `files`, of which no two show the same picture."""
     codes, familiarity = reference.codes(outputs), reference.familiarity(outputs)
-    distance, limit = distance_and_limit(reference.cells, codes)
+    distance, limit = distance_and_limit(reference, outputs)
     names, means = reference.domains.tolist(), reference.density.means
     to_sources = np.linalg.norm(means - codes.mean(axis=0), axis=1)
     source_distances = {names[source]: float(to_sources[source]) for source in np.argsort(to_sources)}
     gaps = [float(np.linalg.norm(one - other)) for one, other in combinations(means, 2)]
-    between = (min(gaps), max(gaps)) if gaps else None
     looks, size, shares = outputs.looks.mean(axis=0), usual_size(files), class_shares(outputs.logits)
     columns = zip((*LOOKS, "longer side", "shorter side"), (*looks, *size), strict=True)
     rows = np.concatenate([reference.looks, reference.sizes], axis=1).T.tolist()
     return Shift(
         shifted=distance > limit,
-        summary=_summary(len(files), distance, limit, source_distances, between)
+        summary=_summary(len(files), distance, limit, next(iter(source_distances)))
         + (_TOO_FEW if distance <= limit and is_thin(reference) else ""),
         differences=[
             *_size_differences(reference, size),
@@ -93,7 +93,7 @@ def find_shift(reference: Reference, outputs: Outputs, files: Sequence[Path], cl
         distance=distance,
         limit=limit,
         source_distances=source_distances,
-        between_sources=between,
+        between_sources=(min(gaps), max(gaps)) if gaps else None,
         unfamiliar_share=float(np.mean(familiarity < UNFAMILIAR)),
         measures={
             name: {"images": float(value), "sources": dict(zip(names, row, strict=True))}
@@ -120,32 +120,39 @@ def is_thin(reference: Reference) -> bool:
     return bool(reference.cells.counts.sum() < _FEWEST_KNOWN)
 
 
-def distance_and_limit(cells: Cells, codes: np.ndarray) -> tuple[float, float]:
+def distance_and_limit(reference: Reference, outputs: Outputs) -> tuple[float, float]:
+    """In the codes or in the whole embedding, whichever is nearer to its limit or further past it.
+
+    The codes show a new style. They are fitted to the sources, so they all but miss content that those lack.
+    """
+    found = [_against_blends(reference.cells, reference.codes(outputs), *_CODE_LIMIT)]
+    if len((cells := reference.embeddings).counts):  # An export of dgtf 0.2 has none.
+        variance = np.average(cells.variances, weights=cells.counts)
+        unit = np.sqrt(variance / _EMBEDDING_VARIANCE)
+        scaled = replace(cells, means=cells.means / unit, variances=np.full(len(cells.counts), _EMBEDDING_VARIANCE))
+        found.append(_against_blends(scaled, outputs.embedding / unit, *_EMBEDDING_LIMIT))
+    return max(found, key=lambda each: each[0] / each[1])
+
+
+def _against_blends(cells: Cells, features: np.ndarray, chance_factor: float, smallest: float) -> tuple[float, float]:
     """The mean of any mix of the sources and classes is a blend of the cells' means, but for sampling error."""
-    offsets = (cells.means - codes.mean(axis=0)).T.astype(float)
+    offsets = (cells.means - features.mean(axis=0)).T.astype(float)
     # Scaled to sum to 1, this is the point of the offsets' convex hull that is nearest to zero (Lawson and Hanson).
-    weights, _ = nnls(np.vstack([offsets, np.ones(offsets.shape[1])]), np.eye(len(offsets) + 1)[-1])
+    weights, _ = nnls(np.vstack([offsets, np.ones(offsets.shape[1])]), np.r_[np.zeros(len(offsets)), 1])
     weights /= weights.sum()
-    chance = weights @ cells.variances / len(codes) + weights**2 @ (cells.variances / cells.counts)
-    return float(np.linalg.norm(offsets @ weights)), float(np.sqrt(_CHANCE_FACTOR * chance + _SMALLEST_DISTANCE**2))
+    chance = weights @ cells.variances / len(features) + weights**2 @ (cells.variances / cells.counts)
+    return float(np.linalg.norm(offsets @ weights)), float(np.sqrt(chance_factor * chance + smallest**2))
 
 
-def _summary(
-    count: int, distance: float, limit: float, sources: dict[str, float], between: tuple[float, float] | None
-) -> str:
+def _summary(count: int, distance: float, limit: float, nearest: str) -> str:
     if distance <= limit:
         return (
             f"No shift was found: these {count} images are {distance:.1f} from a blend of the sources, "
             f"within the limit of {limit:.1f}."
         )
-    nearest, gap = next(iter(sources.items()))
-    scale = ""
-    if between:
-        span = " to ".join(dict.fromkeys(f"{each:.1f}" for each in between))
-        scale = f" The sources are {span} from each other."
     return (
         f"These {count} images are shifted: they are {distance:.1f} from any blend of the sources, past the "
-        f"limit of {limit:.1f}. The nearest source is {nearest}, at {gap:.1f}.{scale}"
+        f"limit of {limit:.1f}. The nearest source is {nearest}."
     )
 
 

@@ -4,16 +4,20 @@ from pathlib import Path
 
 import jinja2
 
-from dgtf import __version__, files
-from dgtf.experiments.pages import wording
+from dgtf import __version__, destinations, files
+from dgtf.evaluation import wording
 from dgtf.experiments.pages.run import run_page
 from dgtf.experiments.pages.sections import Sections
-from dgtf.experiments.pages.subject import Data
+from dgtf.experiments.pages.site import SiteSubject, is_new_site
+from dgtf.experiments.pages.subject import Data, Subject
 from dgtf.experiments.pages.sweep import sweep_page
 from dgtf.experiments.summary import Summary
 from dgtf.experiments.sweep import Sweep
 from dgtf.runs import Run
+from dgtf.sites.images import read_labels
 from dgtf.text import percent
+
+_REPORT = destinations.Kind.starting("a report", r"(?s)<!doctype html>.* - dgtf report</title>")
 
 
 def report(
@@ -21,14 +25,17 @@ def report(
 ) -> Path:
     """Writes the page for a run folder or a sweep folder, by default as `report.html` inside it.
 
-    It returns the page's path. `data` is where the images are, if they have moved. `full` adds what can take minutes:
-    a check of every training label, however many there are, and t-SNE, FGSM and more of VDN's pictures.
+    It returns the page's path. `data` is a newly labelled site, as for `evaluate`, to report on in place of the run's
+    target; or else the run's own images, if they have moved. `full` adds what can take minutes: a check of every
+    training label, however many there are, and t-SNE, FGSM and more of VDN's pictures.
     """
-    path, sections = Path(path), Sections()
-    if (path / "sweep.json").exists():
-        template, page = "sweep", sweep_page(Summary(Sweep.open(path)), Data(data), sections, full=full)
+    path, sections = Path(path).expanduser(), Sections()
+    run = None if (path / "sweep.json").exists() else Run.finished(path)
+    out = destinations.check_file(out or path / "report.html", _REPORT, [data])
+    if run:
+        template, page = "run", run_page(_subject(run, data), sections, full=full)
     else:
-        template, page = "run", run_page(Run.finished(path), Data(data), sections, full=full)
+        template, page = "sweep", sweep_page(Summary(Sweep.open(path)), Data(data), sections, full=full)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("pages")),
         autoescape=True,
@@ -40,6 +47,11 @@ def report(
     html = environment.get_template(f"{template}.html.j2").render(
         version=__version__, problems=sections.problems, **page
     )
-    out = Path(out) if out else path / "report.html"
     files.write_text(out, html.encode(errors="replace").decode())  # A file's name may not be text.
     return out
+
+
+def _subject(run: Run, data: str | Path | None) -> Subject:
+    if data is not None and is_new_site(run, rows := read_labels(data)):
+        return SiteSubject(run, rows, data)
+    return Subject(run, Data(data))

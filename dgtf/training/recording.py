@@ -20,9 +20,12 @@ from dgtf.data.scaling import misfits_by_domain
 from dgtf.data.sheets import contact_sheet
 from dgtf.deploy.exporting import Publisher
 from dgtf.errors import InputError
-from dgtf.evaluation.evidence import Evidence, RunEvidence, calibrate, stand_ins
+from dgtf.evaluation.abstention import USUAL_AIM
+from dgtf.evaluation.archives import write_arrays
+from dgtf.evaluation.evidence import Evidence, RunEvidence, calibrate
 from dgtf.evaluation.outputs import Observer
 from dgtf.evaluation.scores import MEASURES, NO_SCORES, mean_scores, score, score_by_domain, unknown_classes
+from dgtf.evaluation.sources import Sources
 from dgtf.findings import Finding, learning_findings, warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.hub import with_commit
@@ -97,9 +100,9 @@ class Recorder:
         method = float32_copy(trainer.method) if trainer.method.auxiliary_groups() else None
         classifier = float32_copy(trainer.method.classifier) if method is None else method.classifier
         observe = Observer(classifier)
-        also = stand_ins(classifier, observe, trainer.train.index, trainer.validation.index)
+        sources = Sources.sample(classifier, observe, trainer.train.index, trainer.validation.index)
         outputs = trainer.validation_outputs or observe(trainer.validation, "Validating")
-        evidence = calibrate(classifier, trainer.validation, outputs, also)
+        evidence = calibrate(classifier, trainer.validation, outputs, sources.stand_ins(trainer.validation.index))
         _save(classifier, run.classifier_file)
         if method is not None:
             _save(method, run.method_file)
@@ -108,10 +111,12 @@ class Recorder:
         self._add_scores(result, "val", evidence.validation, trainer.validation.unreadable)
         evidence = self._test(result, load_target(trainer.plan, index, classifier.scale), observe, evidence)
         evidence.save(run)
+        write_arrays(run.sources_file, sources)
         self._note(learning_findings(result, trainer.journal.records))
         result["findings"] = list(map(asdict, self.findings))
 
-        publisher = Publisher(classifier, result, self.recipe.values(), trainer.validation.index)
+        point = evidence.validation.thresholds().at(USUAL_AIM)
+        publisher = Publisher(classifier, result, self.recipe.values(), trainer.validation.index, point)
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
         publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})

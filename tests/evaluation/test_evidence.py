@@ -6,8 +6,11 @@ import pytest
 from keras import layers
 
 import dgtf
+from dgtf.evaluation.archives import read_arrays
 from dgtf.evaluation.evidence import run_evidence, run_reference
 from dgtf.evaluation.outputs import LOOKS, Observer
+from dgtf.evaluation.reference import Reference
+from dgtf.evaluation.shift import distance_and_limit
 from dgtf.networks.tokens import Tokens
 from dgtf.runs import Run
 from tests.helpers import tiny_model, tiny_recipe
@@ -64,7 +67,7 @@ def test_a_run_stores_the_outputs_that_its_scores_came_from(finished_run):
         assert getattr(evidence, role).correct.mean() == run.result[f"{prefix}_accuracy"]
     assert evidence.target.familiarity.max() < 0.05 < np.median(evidence.validation.familiarity)
     assert evidence.shifts()["red"].shifted
-    coverage, accuracy = evidence.target.coverage()["abstain"]
+    coverage, accuracy = evidence.target.coverage()["confidence"]
     assert (coverage[-1], accuracy[-1]) == (1, run.result["target_accuracy"])
 
 
@@ -75,7 +78,11 @@ def test_sources_stay_familiar_when_another_domain_validates(domains, tmp_path, 
     dgtf.train(tiny_recipe(domains, {"data.validation_domain": "grey", "train.validations": 1}), out=tmp_path)
     assert run_reference(Run(tmp_path)).domains.tolist() == ["blue", "green", "grey"]
     assert not dgtf.shift(tmp_path, domains / "blue").shifted
-    assert titles == ["Validating", "Testing"]  # Training's last validation serves the record too.
+    assert titles == [
+        "Validating",
+        "Sampling the sources",
+        "Testing",
+    ]  # Training's last validation serves the record too.
 
 
 def test_an_older_run_works_them_out_once_and_is_not_written_to(finished_run, older_run, monkeypatch):
@@ -85,6 +92,19 @@ def test_an_older_run_works_them_out_once_and_is_not_written_to(finished_run, ol
     assert not list(older_run.path.glob("*.npz"))
     monkeypatch.delattr(Run, "load_classifier")
     assert len(run_evidence(older_run).target) == len(stored.target)
+
+
+def test_a_reference_of_format_1_gains_its_embeddings_from_the_stored_outputs(finished_run, older_run, monkeypatch):
+    shutil.copy(Run(finished_run).outputs_file, older_run.outputs_file)
+    with np.load(Run(finished_run).reference_file) as now:
+        then = {name: now[name] for name in now if not name.startswith("embeddings")} | {"format": 1, "threshold": 0.0}
+    np.savez(older_run.reference_file, **then)
+    monkeypatch.delattr(Run, "load_classifier")
+    np.testing.assert_allclose(
+        run_reference(older_run).embeddings.means, run_reference(Run(finished_run)).embeddings.means
+    )
+    alone, outputs = read_arrays(older_run.reference_file, Reference), run_evidence(older_run).target.outputs
+    assert np.greater(*distance_and_limit(alone, outputs))  # As an export has it.
 
 
 def test_an_older_run_whose_images_are_gone_asks_for_them(older_run, tmp_path):
@@ -107,6 +127,6 @@ def test_a_cut_pickled_or_newer_file_gets_one_message(finished_run, older_run):
     np.savez(path, format=np.array(1, object))
     with pytest.raises(dgtf.InputError, match="damaged.*allow_pickle"):
         run_reference(older_run)
-    np.savez(path, format=2)
+    np.savez(path, format=3)
     with pytest.raises(dgtf.InputError, match="Upgrade dgtf"):
         run_reference(older_run)

@@ -1,5 +1,6 @@
 """On Gaussian features, where the right answers are known."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ from scipy import optimize, stats
 from dgtf.evaluation.coverage import accuracy_by_coverage, mean_accuracy
 from dgtf.evaluation.familiarity import Ranks
 from dgtf.evaluation.outputs import Outputs
-from dgtf.evaluation.reference import Cells, Familiar, Reference
-from dgtf.evaluation.shift import distance_and_limit, find_shift
+from dgtf.evaluation.reference import NO_CELLS, Cells, Familiar, Reference
+from dgtf.evaluation.shift import _against_blends, find_shift
 
 STYLES = np.random.default_rng(0).normal(size=(4, 40))
 CONTENTS = np.random.default_rng(1).normal(size=(3, 60))
@@ -34,15 +35,13 @@ def shift_of(reference, images):
 
 @pytest.fixture(scope="module")
 def reference():
-    return Reference.fit(draw(600, [0, 1, 2]), 1)[0]
+    return Reference.fit(draw(600, [0, 1, 2]), {})[0]
 
 
-def test_new_source_images_have_a_uniform_familiarity_and_a_twentieth_is_withheld(reference):
+def test_new_source_images_have_a_uniform_familiarity(reference):
     outputs = draw(4000, [0, 1, 2], seed=1).outputs
     familiarity = reference.familiarity(outputs)
     assert stats.kstest(familiarity, "uniform").statistic < 0.08
-    probabilities = np.exp(outputs.logits) / np.exp(outputs.logits).sum(axis=1, keepdims=True)
-    assert reference.abstains(probabilities, familiarity).mean() == pytest.approx(0.05, abs=0.025)
     assert np.median(reference.familiarity(draw(100, [3]).outputs)) < 0.05
 
 
@@ -62,7 +61,17 @@ def test_a_new_domain_is_a_shift_until_it_counts_as_familiar(reference):
     assert all(shift_of(reference, draw(32, [3], seed=seed)).shifted for seed in range(10))
     both = draw(600, [0, 1, 2, 3])
     both.labels[both.domains == 3] = -1
-    assert not shift_of(Reference.fit(both, 1)[0], draw(200, [3], seed=1)).shifted
+    assert not shift_of(Reference.fit(both, {})[0], draw(200, [3], seed=1)).shifted
+
+
+def test_content_that_no_source_has_is_a_shift_though_the_codes_miss_it():
+    few, verdicts = Reference.fit(draw(70, [0, 1, 2]), {})[0], []
+    for seed in range(1, 21):
+        site = draw(32, [0, 1, 2], seed=seed)
+        site.outputs.embedding[:] += 0.4 * np.random.default_rng(7).normal(size=60)
+        verdicts.append([shift_of(each, site).shifted for each in (few, replace(few, embeddings=NO_CELLS))])
+        assert not shift_of(few, draw(32, [0, 1, 2], [seed % 3], seed)).shifted
+    assert np.sum(verdicts, axis=0).tolist() == [20, 0]
 
 
 def test_only_real_differences_are_put_in_words(reference):
@@ -82,7 +91,7 @@ def test_the_distance_is_that_to_the_convex_hull():
         constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
     )
     cells = Cells.fit(means, np.arange(6), np.zeros(6, int))
-    assert distance_and_limit(cells, codes)[0] == pytest.approx(nearest.fun, abs=1e-4)
+    assert _against_blends(cells, codes, 2, 1)[0] == pytest.approx(nearest.fun, abs=1e-4)
 
 
 @pytest.mark.parametrize("count", [1, 2, 7])
@@ -90,7 +99,7 @@ def test_the_distance_is_that_to_the_convex_hull():
 def test_a_few_images_or_dead_features_still_give_numbers(count, scale):
     images = draw(count, [0, 1])
     outputs = Outputs(*(scale * column for column in vars(images.outputs).values()))
-    reference, held_out = Reference.fit(Familiar(outputs, images.domains, images.labels, images.files), 1)
+    reference, held_out = Reference.fit(Familiar(outputs, images.domains, images.labels, images.files), {})
     found = shift_of(reference, draw(32, [3]))
     assert np.isfinite([*held_out, found.distance, found.limit, found.least_familiar[0]["familiarity"]]).all()
 

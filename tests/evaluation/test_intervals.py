@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.metrics import roc_auc_score
 
-from dgtf.evaluation.intervals import accuracy, difference, mean_of
+from dgtf.evaluation.intervals import accuracy, auroc, difference, mean_of
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 7), (7, 7), (1, 1), (13, 40), (981, 1000)])
@@ -68,3 +69,20 @@ def test_a_paired_difference_has_the_interval_of_bonett_and_price():
 def test_a_gain_that_lies_in_one_group_is_not_clear():
     gains = np.repeat([1, 0], [30, 270])
     assert difference(gains, np.arange(300) // 30).low < 0 < difference(gains).low
+
+
+def test_weights_give_the_weighted_mean_and_kishs_number_of_images():
+    correct, weights = np.tile([1, 1, 1, 0], 20), np.repeat([1, 3], 40)
+    found, alike = accuracy(correct, weights=weights), accuracy(correct[:64])
+    assert (found.value, found.low, found.high) == pytest.approx((0.75, alike.low, alike.high))
+    assert accuracy(np.array([1, 0, 1]), strata=[np.array([0, 0, 1])], weights=np.array([3, 1, 9])).value == 0.875
+
+
+def test_auroc_is_scikit_learns_and_its_interval_holds_the_true_one():
+    random, is_positive, alone = np.random.default_rng(0), np.arange(60) < 15, np.full(60, "")
+    scores, weights = (random.normal(size=60) + is_positive).round(1), random.random(60)
+    found = auroc(scores, is_positive, alone, weights)
+    assert found.value == pytest.approx(roc_auc_score(is_positive, scores, sample_weight=weights))
+    draws = [auroc(random.normal(size=60) + is_positive, is_positive, alone, np.ones(60)) for _ in range(300)]
+    assert 0.93 < np.mean([each.low < stats.norm.cdf(np.sqrt(0.5)) < each.high for each in draws]) < 0.995
+    assert 0.7 < auroc(is_positive * 1.0, is_positive, alone, np.ones(60)).low < 0.9

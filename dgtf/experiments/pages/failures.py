@@ -10,19 +10,21 @@ import numpy as np
 
 from dgtf.data.batches import Examples
 from dgtf.data.decoding import UnreadableImage
+from dgtf.data.index import Index
 from dgtf.data.protocol import label_numbers
 from dgtf.data.resizing import load_image
-from dgtf.evaluation.evidence import Evidence
+from dgtf.evaluation.abstention import USUAL_AIM
+from dgtf.evaluation.evidence import Evidence, run_thresholds
 from dgtf.evaluation.intervals import Interval
 from dgtf.evaluation.labels import second_opinion, suspects
 from dgtf.evaluation.saliency import grad_cam
 from dgtf.evaluation.shift import Shift
 from dgtf.experiments import charts
 from dgtf.experiments.figures import images_gone
-from dgtf.experiments.marks import Marks
 from dgtf.experiments.pages.pictures import Picture, thumbnail_size
 from dgtf.experiments.pages.sections import Sections
 from dgtf.experiments.pages.subject import Subject
+from dgtf.settings.scale import Scale
 
 SURE = 0.9
 _PAIRS, _PER_PAIR = 6, 4
@@ -95,6 +97,7 @@ class Failures:
         self.subject, self.site, self.full, self.classes = subject, site, full, subject.classes
         data = subject.run.recipe["data"]
         self._sections, self._size, self._resize = sections, tuple(data["image_size"]), data["resize"]
+        self._scale = Scale.stored(subject.result.get("scale"))
 
     def all(self) -> dict[str, Any]:
         parts = (self.confusion, self.mistakes, self.coverage, self.shifts, self.labels)
@@ -120,7 +123,9 @@ class Failures:
         pairs = sorted(by_pair, key=lambda pair: -confidence[by_pair[pair]].sum())[:_PAIRS]
         shown = [row for pair in pairs for row in by_pair[pair][:_PER_PAIR]]
         notes = [f"confidence {confidence[row]:.2f}" for row in shown]
-        tiles = dict(zip(shown, self._tiles(list(tested.rows.paths[shown]), notes, guesses[shown]), strict=True))
+        tiles = dict(
+            zip(shown, self._tiles(tested.rows, list(tested.rows.paths[shown]), notes, guesses[shown]), strict=True)
+        )
         return [
             Pair(
                 self.classes[true],
@@ -134,15 +139,14 @@ class Failures:
 
     def coverage(self) -> Coverage:
         tested, evidence = self._tested, self.subject.evidence
-        marks = Marks.of(self.subject.grouped(tested.rows), self.classes, tested.outputs.logits)
+        marks = self.subject.marks_of(tested)
+        point = run_thresholds(self.subject.run, self.subject.data.root).at(USUAL_AIM)
 
         def selection(rule: str, answered: np.ndarray) -> Selection:
             return Selection(rule, float(answered.mean()), marks[answered].score() if answered.any() else None)
 
         curves = _curves(tested)
         series = {f"by {name}": curves[name] for name in ("confidence", "familiarity")}
-        if not any(np.array_equal(curves["abstain"], curve) for curve in series.values()):
-            series["as --abstain chooses"] = curves["abstain"]
         if self.site:
             series["validation, by confidence"] = _curves(evidence.validation)["confidence"]
         chart = charts.lines({"accuracy of the answers (%)": series}, "share of images answered (%)", (4.4, 3.4))
@@ -150,7 +154,7 @@ class Failures:
             Picture.of_chart(chart),
             selection("Every image", np.ones(len(tested), bool)),
             selection(f"Confidence of {SURE} or more", tested.probabilities.max(axis=1) >= SURE),
-            selection("With predict --abstain", evidence.answered(tested)),
+            selection(f"With --abstain {USUAL_AIM:.0%}", ~point.withholds(tested.probabilities, tested.familiarity)),
         )
 
     def shifts(self) -> list[Strangeness]:
@@ -160,7 +164,7 @@ class Failures:
             strangers = shift.least_familiar[: _STRANGERS if site == self.site else 0]
             paths = [self._as_listed(Path(each["path"])) for each in strangers]
             notes = [f"called {each['label']}" for each in strangers]
-            found.append(Strangeness(site, shift, self._tiles(paths, notes)))
+            found.append(Strangeness(site, shift, self._tiles(self._tested.rows, paths, notes)))
         return found
 
     def labels(self) -> Labels:
@@ -171,7 +175,7 @@ class Failures:
         rows = rows[label_numbers(rows.labels, self.classes) >= 0]
         pixels = len(rows) * max(self._size[0] * self._size[1], _LEAST_PIXELS)
         if (self.full or pixels <= _QUICK_PIXELS) and any(map(Path.exists, rows.files)):
-            examples = Examples.load(self.subject.grouped(rows), self.classes, self._size, self._resize)
+            examples = Examples.load(self.subject.grouped(rows), self.classes, self._size, self._resize, self._scale)
             if len(examples):
                 judged["training"] = examples.index, examples.labels, second_opinion(self.subject.classifier, examples)
         doubts = [
@@ -183,7 +187,7 @@ class Failures:
         pictured = doubts[:_PICTURED_SUSPECTS]
         notes = [f"labelled {doubt.label}, looks like {doubt.likelier}" for doubt in pictured]
         checked = sum(len(index) for index, *_ in judged.values())
-        tiles = self._tiles([doubt.path for doubt in pictured], notes)
+        tiles = self._tiles(rows, [doubt.path for doubt in pictured], notes)
         return Labels(checked, 0 if "training" in judged else len(rows), len(doubts), doubts[:_LISTED_SUSPECTS], tiles)
 
     @cached_property
@@ -198,17 +202,19 @@ class Failures:
         root = self._tested.rows.root
         return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
 
-    def _tiles(self, paths: Sequence[str], notes: Sequence[str], classes: np.ndarray | None = None) -> list[Tile]:
+    def _tiles(
+        self, among: Index, paths: Sequence[str], notes: Sequence[str], classes: np.ndarray | None = None
+    ) -> list[Tile]:
         """The images as the model sees them, and with `classes`, where it finds its evidence for those."""
         tiles, images = list(map(Tile, paths, notes)), {}
         for number, path in enumerate(paths):
             try:
-                images[number] = load_image(self._tested.rows.root / path, self._size, self._resize)
+                images[number] = load_image(among.root / path, self._size, self._resize, self._scale)
             except UnreadableImage:
                 continue
             tiles[number] = replace(tiles[number], picture=Picture.thumbnail(images[number]))
         if tiles and not images:
-            self._sections.note(images_gone(self._tested.rows))
+            self._sections.note(images_gone(among))
         if images and classes is not None:
             heats = grad_cam(self.subject.classifier, np.stack(list(images.values())), classes[list(images)])
             for (number, image), heat in zip(images.items(), [] if heats is None else heats, strict=False):

@@ -7,19 +7,19 @@ import numpy as np
 
 from dgtf.errors import abridge
 from dgtf.evaluation.intervals import Interval
+from dgtf.evaluation.wording import metric_name, stated
 from dgtf.experiments import charts
 from dgtf.experiments.marks import Marks
 from dgtf.experiments.pages.failures import Failures
 from dgtf.experiments.pages.pictures import Drawing, Picture, attack, drawings
 from dgtf.experiments.pages.sections import Sections
-from dgtf.experiments.pages.subject import Data, Subject
-from dgtf.experiments.pages.wording import metric_name, stated
+from dgtf.experiments.pages.subject import Subject
 from dgtf.findings import TARGET_AT_CHANCE, UNTRAINED, findings_in
-from dgtf.runs import Run
 from dgtf.text import percent
 from dgtf.training.request import final_command
 
 _SMALL_LOSS = 0.05
+_TESTED = ("unseen", "checked")
 
 
 class Site(NamedTuple):
@@ -32,15 +32,15 @@ class Site(NamedTuple):
     calibration_error: float | None
 
 
-def run_page(run: Run, data: Data, sections: Sections, *, full: bool) -> dict[str, Any]:
-    subject, result, history = Subject(run, data), run.result, run.history
+def run_page(subject: Subject, sections: Sections, *, full: bool) -> dict[str, Any]:
+    run, result, history = subject.run, subject.result, subject.run.history
     marks = {role: subject.marks(role) for role in ("validation", "target")}
     sites = sorted((_site(subject, name, marks) for name in result["domains"]), key=_worst_first)
-    unseen = [site for site in sites if site.role == "unseen" and site.score]
+    unseen = [site for site in sites if site.role in _TESTED and site.score]
     unfit = findings_in(result, *UNTRAINED, TARGET_AT_CHANCE)
     if subject.is_adapted:
         lead = findings_in(result, "adapted") + unfit
-        answer, reasons = "", _adapted_reasons(result, marks["validation"])
+        answer, reasons = "", _adapted_reasons(result, marks["validation"], unseen)
     else:
         lead = unfit[:1]
         answer, reasons = _answer(result, marks, unseen)
@@ -75,7 +75,7 @@ def _site(subject: Subject, name: str, marks: dict[str, Marks]) -> Site:
     is_source = name in subject.result["sources"]
     return Site(
         name,
-        "unseen" if scores["role"] == "target" else "source" if is_source else "validation",
+        _TESTED[subject.is_adapted] if scores["role"] == "target" else "source" if is_source else "validation",
         own.score(subject.result["metric"]) if len(own) else None,
         sorted(recalls, key=lambda recall: recall[1].value),
         scores["calibration_error"],
@@ -106,12 +106,17 @@ def _answer(result: dict[str, Any], marks: dict[str, Marks], unseen: list[Site])
     return f"There are too few images to tell whether it holds up at a new site: it scored {change}.", reasons
 
 
-def _adapted_reasons(result: dict[str, Any], validation: Marks) -> str:
-    return (
-        "Nothing here says how it does at a site that it has not seen. "
-        f"Its {metric_name(result['metric'])} on the validation images below is "
-        f"{stated(validation.score(result['metric']))}."
-    )
+def _adapted_reasons(result: dict[str, Any], validation: Marks, checked: list[Site]) -> str:
+    metric, adaptation = metric_name(result["metric"]), result["adaptation"]
+    reasons = [
+        f"At {site.name}, on images that it was not adapted to, its {metric} is {stated(site.score)}."
+        for site in checked
+        if site.score
+    ] or ["Nothing here says how it does at a site that it has not seen."]
+    if score := adaptation.get("scores", {}).get("after" if adaptation.get("applied") else "before"):
+        reasons.append(f"Cross-validated on the site's labels, its {metric} is {stated(Interval(**score))}.")
+    reasons.append(f"On the sources' validation images, its {metric} is {stated(validation.score(result['metric']))}.")
+    return " ".join(reasons)
 
 
 def _curves(history: list[dict[str, float]]) -> list[Drawing]:

@@ -10,7 +10,7 @@ import numpy as np
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.errors import InputError
-from dgtf.evaluation.evidence import RunEvidence, run_evidence
+from dgtf.evaluation.evidence import Evidence, RunEvidence, run_evidence
 from dgtf.experiments.figures import Figures
 from dgtf.experiments.marks import Marks
 from dgtf.networks.classifier import Classifier
@@ -76,6 +76,8 @@ class Subject:
             if (stored := Marks.stored(self.run, role)) is not None:
                 return replace(stored, rows=self.grouped(stored.rows))
             if any(self.grouped(self.run.rows(role)).groups):
-                evidence = getattr(self.evidence, role)
-                return Marks.of(self.grouped(evidence.rows), self.classes, evidence.outputs.logits)
+                return self.marks_of(getattr(self.evidence, role))
         return Marks.counted(self.run, role)
+
+    def marks_of(self, evidence: Evidence) -> Marks:
+        return Marks.of(self.grouped(evidence.rows), self.classes, evidence.outputs.logits)

@@ -8,12 +8,12 @@ import numpy as np
 
 from dgtf.evaluation import intervals
 from dgtf.evaluation.intervals import Interval
+from dgtf.evaluation.wording import metric_name
 from dgtf.experiments import charts
 from dgtf.experiments.pages.failures import Failures
 from dgtf.experiments.pages.pictures import Drawing, Picture, attack, drawings
 from dgtf.experiments.pages.sections import Sections
 from dgtf.experiments.pages.subject import Data, Subject
-from dgtf.experiments.pages.wording import metric_name
 from dgtf.experiments.summary import Summary
 from dgtf.experiments.sweep import Cell
 from dgtf.runs import Run

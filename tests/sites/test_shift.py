@@ -61,12 +61,39 @@ def test_what_cannot_be_judged_gets_one_message(finished_run, domains):
         dgtf.shift("grpc://127.0.0.1:8500/shapes", domains / "red")
 
 
+def test_repeated_copies_count_once(finished_run, domains, tmp_path):
+    for number in range(32):
+        shutil.copy(domains / f"grey/bär/{number % 4 * 2}.png", tmp_path / f"{number}.png")
+    found = dgtf.shift(finished_run, tmp_path)
+    assert (found.images, found.shifted) == (4, False)
+
+
 def test_predict_gives_the_stored_familiarity_and_abstains_where_the_run_would(finished_run, assessed):
     evidence, red = run_evidence(Run(finished_run)), assessed[36:]
     assert column(red, "path") == evidence.target.rows.files
     np.testing.assert_allclose(column(red, "familiarity"), evidence.target.familiarity, rtol=1e-3)
-    assert [each.label is not None for each in red] == evidence.answered(evidence.target).tolist()
+    withheld = (
+        evidence.validation.thresholds().at(0.95).withholds(evidence.target.probabilities, evidence.target.familiarity)
+    )
+    assert [each.label is None for each in red] == withheld.tolist()
     assert 0 < column(assessed, "label").count(None) < len(assessed)
+
+
+@pytest.mark.parametrize(("site", "is_told"), [("red", True), ("blue", False)])
+def test_a_shifted_site_is_told_that_the_threshold_does_not_hold(finished_run, domains, caplog, site, is_told):
+    dgtf.predict(finished_run, domains / site, abstain=0.9)
+    assert ("it does not hold here" in caplog.text) == is_told
+
+
+def test_exports_carry_the_threshold_that_was_asked_for(finished_run, domains, tmp_path):
+    dgtf.export(finished_run, tmp_path, format="tflite", abstain=0.9)
+    threshold = json.loads((tmp_path / "classifier.json").read_bytes())["operating_point"]["threshold"]
+    validation = run_evidence(Run(finished_run)).validation
+    assert threshold == pytest.approx(validation.probabilities.max(axis=1).min(), abs=1e-4)  # It gets them all right.
+    found = list(dgtf.predict(tmp_path, domains / "red", abstain=True))
+    assert [each.label is None for each in found] == [each.confidence < threshold for each in found]
+    with pytest.raises(dgtf.InputError, match="carries the threshold for 90.0%"):
+        dgtf.predict(tmp_path, domains / "red", abstain=0.8)
 
 
 def test_the_export_and_its_server_assess_alike_and_an_older_one_still_predicts(finished_run, assessed):
@@ -79,7 +106,7 @@ def test_the_export_and_its_server_assess_alike_and_an_older_one_still_predicts(
             found = list(dgtf.predict(model, paths, abstain=True))
             np.testing.assert_allclose(column(found, "familiarity"), column(assessed, "familiarity"), atol=1e-3)
             assert column(found, "label") == column(assessed, "label")
-        del server.signatures["assess"]
+        del server.signatures["assess"], server.signatures["description"]
         for address in addresses:
             answer = next(dgtf.predict(address, paths[0]))
             assert (answer.confidence, answer.familiarity) == (pytest.approx(assessed[0].confidence), None)
@@ -94,7 +121,7 @@ def test_the_csv_leaves_the_label_empty(finished_run, domains, assessed, tmp_pat
     withheld = [each.label is None for each in assessed[36:]]
     assert [row["label"] == "" for row in rows] == withheld
     assert all(0 <= float(row["familiarity"]) < float(row["confidence"]) for row in rows)
-    assert f"Abstained on {sum(withheld)} of 36" in capsys.readouterr().err
+    assert f"Answered {36 - sum(withheld)} of 36" in capsys.readouterr().err
 
 
 def test_an_older_run_predicts_without_its_images_and_assesses_with_them(finished_run, domains, assessed, tmp_path):
