@@ -21,7 +21,7 @@ from dgtf.settings.scale import Scale
 
 _BITS = 16  # Of the hash's 64, by which copies may differ. Only tiny or smooth ones come near it.
 _ORDERS, _NEIGHBOURS, _CANDIDATES = 32, 4, 8
-_FAILURES = 3  # After so many, an image is compared no more. So a fixed camera's frames cost linear time too.
+_FAILURES = 5  # After so many, an image is compared no more. So a fixed camera's frames cost linear time too.
 _MOST_VERSIONS = 16  # More different files than this are frames of a still scene, or blank: new ones would be as alike.
 _KEPT, _COMPARED = 1024, 256  # The longest side in pixels.
 _PAIR = np.dtype([("distance", "f4"), ("one", "i8"), ("other", "i8"), ("is_close", "?")])
@@ -130,7 +130,7 @@ def _candidates(likeness: np.ndarray, known: int) -> tuple[np.ndarray, np.ndarra
         is_resized = (likeness["size"][one] != likeness["size"][other]).any(axis=1)
         allowed = 2 + np.where(is_resized, 280, 64) / np.minimum(sides[one], sides[other])
         is_close = (bits <= _BITS / 4) & (gaps <= np.minimum(0.6 * allowed, 3.5))
-        pairs = np.rec.fromarrays([2 * bits / _BITS + gaps / allowed, one, other, is_close], _PAIR)
+        pairs = np.rec.fromarrays([4 * bits / _BITS + gaps / allowed, one, other, is_close], _PAIR)
         found = np.concatenate([found, pairs[gaps <= allowed]])
         if len(found) > 2 * _CANDIDATES * len(hashes):
             found = _likeliest(found)

@@ -64,7 +64,7 @@ def test_a_still_scenes_frames_are_no_copies_and_take_linear_work(tmp_path, monk
         ]
         compared.clear()
         assert len(set(find_copies(written(tmp_path / str(noise), frames), ANY_DEPTH))) == 150
-        assert 100 < len(compared) <= 4 * 150
+        assert 100 < len(compared) <= 6 * 150
 
 
 def test_an_unreadable_file_is_alone_and_one_that_is_gone_is_known_by_its_print(tmp_path):
