@@ -19,9 +19,10 @@ def model_card(result: dict[str, Any], recipe: dict[str, Any], check: dict[str, 
         keep_trailing_newline=True,
     )
     environment.filters.update(text=markdown, percent=percent)
-    # The card leaves the machine, so it keeps the data's name but not its place.
-    data = {**recipe["data"], "path": Path(recipe["data"]["path"]).name}
-    toml = tomli_w.dumps({**recipe, "data": data})
+    # The card leaves the machine, so it keeps the names of the data and the weights, but not their places.
+    data, weights = {**recipe["data"], "path": Path(recipe["data"]["path"]).name}, recipe["model"].get("weights", "")
+    model = {**recipe["model"], "weights": weights if "://" in weights else Path(weights).name}
+    toml = tomli_w.dumps({**recipe, "data": data, "model": model})
     return environment.get_template("card.md.j2").render(
         result=result,
         findings=findings_in(result),

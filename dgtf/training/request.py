@@ -89,7 +89,9 @@ def keep_precision(chosen: Recipe, recipe: Recipe) -> Recipe:
 def recipe_changes(earlier: Recipe, later: Recipe, free: tuple[str, ...]) -> str:
     """A line for each difference that could change a result."""
     before, now = dict(flatten(earlier.values())), dict(flatten(later.values()))
-    free = (*free, "train.checkpoint_every", "train.steps_per_execution", "train.gpus")
+    free = (*free, "train.checkpoint_every", "train.gpus")
+    if earlier.train.select in ("last", "best"):  # The averages see the weights only between executions.
+        free += ("train.steps_per_execution",)
     return "".join(
         f"\n  {key}: was {before.get(key, 'absent')!r}, now {now.get(key, 'absent')!r}"
         for key in sorted(before.keys() | now.keys())

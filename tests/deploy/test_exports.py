@@ -21,6 +21,7 @@ from dgtf.data.opening import open_data
 from dgtf.data.quickstart import quickstart_folder
 from dgtf.deploy import exporting
 from dgtf.deploy.answers import Answers
+from dgtf.deploy.card import model_card
 from dgtf.deploy.checking import Checker
 from dgtf.deploy.models import SavedModel
 from dgtf.evaluation.evidence import evidence_from, run_thresholds
@@ -153,6 +154,14 @@ def test_tflite_gives_the_keras_models_answers(finished_run, domains, tmp_path, 
     card = (tmp_path / "MODEL_CARD.md").read_text("utf-8")
     assert r"| \<script\> | 100.0% |" in card
     assert str(domains.parent) not in card
+
+
+@pytest.mark.parametrize(("weights", "shown"), [("/home/me/private/net", "net"), ("hf://me/net", "hf://me/net")])
+def test_a_card_names_the_weights_but_not_their_folder(finished_run, weights, shown):
+    run, check = Run(finished_run), {"form": "", "abstention": "", "images": 1}
+    check |= dict.fromkeys(["agreement", "accuracy", "keras_accuracy"], 1)
+    card = model_card(run.result, {**run.recipe, "model": {"backbone": "resnet18", "weights": weights}}, check)
+    assert f'weights = "{shown}"' in card
 
 
 def test_int8_calibration_recovers_from_an_extreme_image(finished_run, tmp_path, monkeypatch):
