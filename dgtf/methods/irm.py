@@ -1,24 +1,25 @@
 """Invariant risk minimisation (Arjovsky et al., 2019): no domain should gain by rescaling the logits."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import keras
 import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
+from dgtf.errors import InputError
 from dgtf.methods.catalogue import register_method
 from dgtf.settings.base import Fraction, MethodSettings, Weight
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.descent import only_if
 from dgtf.stepping.method import Losses, Method
 
-_DOMAINBED_STEPS = 5000
+_DOMAINBED_RISE = 500  # Steps, however long the run: a network that has not yet learned meets the penalty by guessing.
 
 
 class IRMSettings(MethodSettings):
     name: str = "irm"
     weight: Weight = 100.0
-    weight_from: Fraction = 0.1  # Until this share of training, the penalty's weight is 1.
+    weight_from: Fraction | Literal["auto"] = "auto"  # Until this share of training, or step 500, the weight is 1.
 
     search_space: ClassVar = {
         "weight": {"min": 0.1, "max": 1000.0, "log": True},
@@ -33,14 +34,18 @@ class IRM(Method):
     """Penalises each domain's slope in the scale of the logits (IRMv1; Arjovsky et al., 2019).
 
     The squared slope is estimated without bias, as the product of its two halves' slopes. As in DomainBed, the weight
-    rises to 100 after a tenth of training, and Adam then starts anew. Without `total_steps`, that is at step 500.
+    rises from 1 to 100 after 500 steps, and Adam then starts anew.
     """
 
     Settings = IRMSettings
 
     @property
     def rise_step(self) -> int:
-        return round(self.settings.weight_from * (self.total_steps or _DOMAINBED_STEPS))
+        if (share := self.settings.weight_from) == "auto":
+            return _DOMAINBED_RISE
+        if share and self.total_steps is None:
+            raise InputError("IRM's weight_from is a fraction of training: pass total_steps too.")
+        return round(share * (self.total_steps or 0))
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         adam = getattr(self.optimizer, "inner_optimizer", self.optimizer)

@@ -77,9 +77,9 @@ def test_irm_matches_the_slope_of_cross_entropy_in_the_logits_scale():
     assert float(losses.terms["task"]) == pytest.approx(-log_softmax(logits, 1)[np.arange(12), labels].mean() / 4)
 
 
-@pytest.mark.parametrize(("total_steps", "rise"), [(None, 500), (30, 3)])
-def test_irms_weight_rises_to_100_and_adam_then_steps_as_a_new_one(total_steps, rise):
-    method, batch = dgtf.IRM(tiny_classifier(), num_domains=3, total_steps=total_steps), tensors(random_batch())
+@pytest.mark.parametrize(("settings", "rise"), [({}, 500), ({"weight_from": 0.1}, 3)])
+def test_irms_weight_rises_to_100_and_adam_then_steps_as_a_new_one(settings, rise):
+    method, batch = dgtf.IRM(tiny_classifier(), num_domains=3, total_steps=30, **settings), tensors(random_batch())
     method.step.assign(rise - 1)
     early = losses_of(method).terms["task"]
     method.step.assign(rise)
