@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import pkgutil
 import sys
 from typing import Any
 
@@ -19,12 +20,15 @@ class _StandIn:
         self.name = name
 
     def from_config(self, config: dict[str, Any]) -> Any:
-        return __getattr__(self.name).from_config(config)
+        return pkgutil.resolve_name(self.name).from_config(config)
 
 
 def _register(keras: Any) -> None:
-    for name in __all__:
-        keras.saving.get_custom_objects().setdefault(f"dgtf>{name}", _StandIn(name))
+    homes = {f"dgtf>{name}": f"dgtf:{name}" for name in __all__}
+    for name in ("VDN", "AugLearn"):
+        homes |= {f"dgtf.2>{name}": f"dgtf:{name}", f"dgtf>{name}": f"dgtf.migration.models:Retired{name}"}
+    for saved_as, home in homes.items():
+        keras.saving.get_custom_objects().setdefault(saved_as, _StandIn(home))
 
 
 class _AwaitKeras:

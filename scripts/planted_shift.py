@@ -42,9 +42,9 @@ def target_accuracy(way: str, seed: int) -> float:
     if way == "erm":
         method, auxiliary = dgtf.ERM(model), {}
     else:
-        settings = {"residual": True, "restrained": False, "augmented_share": 1.0, "neumann_step": rate}
+        settings = {"neumann_terms": 8, "neumann_step": rate}  # On a convex problem, the series converges.
         method = dgtf.AugLearn(model, num_domains=SOURCES, seed=seed, learning=way, **settings)
-        auxiliary = {"augmenter_optimizer": keras.optimizers.Adam(1e-2, beta_1=0.5)}
+        auxiliary = {"augmenter_optimizer": keras.optimizers.Adam(3e-2, beta_1=0.5)}
     method.compile(keras.optimizers.SGD(rate, global_clipnorm=2.0), steps_per_execution=50, **auxiliary)
 
     random, domains = np.random.default_rng(seed), np.arange(_STEPS * _BATCH) % SOURCES

@@ -18,7 +18,7 @@ from dgtf.recipe.schema import Recipe
 
 CLASSES = ("=1+1", "<script>", "bär")
 DOMAINS = ("blue", "green", "grey", "red")
-TINY_VDN = {"style_size": 4, "style_width": 2, "generator_width": 8, "critic_width": 2}
+TINY_VDN = {"generator_width": 8, "critic_width": 2, "warmup_steps": 0}
 
 
 def write_image(path, pixels=None, **options):

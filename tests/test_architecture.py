@@ -7,7 +7,7 @@ import pytest
 import dgtf
 
 ORDER = "errors text findings progress files records quiet keras_internals settings augment networks stepping"
-ORDER += " methods recipe data runs destinations evaluation deploy training sites experiments commands cli __main__"
+ORDER += " methods migration recipe data runs destinations evaluation deploy training sites experiments commands cli __main__"
 
 
 def import_graph(root):

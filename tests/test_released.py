@@ -1,59 +1,73 @@
-"""What earlier releases wrote, offered and answered. These files are never written again: see released/write.py."""
+"""What earlier releases wrote and answered. These files are never written again: see released/write.py."""
 
 import re
 import tarfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
 import dgtf
-from dgtf.data.opening import open_data
 from dgtf.recipe.loading import load_recipe
 from dgtf.runs import Run
-from dgtf.training.plan import make_plan
-from dgtf.training.trainer import Trainer
 from tests.helpers import command, flat
-from tests.released.interface import METHODS, interface
 
 RELEASED = Path(__file__).parent / "released"
 RUN = Run(RELEASED / "format1")
-NAMES = [*(name for name in METHODS if name != "vdn"), "vdn_paper", "vdn_compact", "vdn_guided"]
+RESUMABLE = {
+    "0.1.0": ("erm", "mixstyle", "cutout", "cutmix", "dropblock", "mldg", "irm", "coral"),
+    "0.2.0": ("erm", "dann", "ddaig", "dsu", "fact", "groupdro", "mixup", "rsc", "irm", "mldg"),
+}
+RETIRED = {
+    "0.1.0": ("auglearn", "vdn_paper", "vdn_compact", "vdn_guided"),
+    "0.2.0": ("auglearn", "auglearn_f", "auglearn_over_vdn", "vdn_light", "vdn_paper", "vdn_compact", "vdn_guided"),
+}
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def each_run(*tables):
+    runs = [(release, name) for table in tables for release, names in table.items() for name in names]
+    return pytest.mark.parametrize(("released", "name"), runs, indirect=["released"])
+
+
+@pytest.fixture(params=RESUMABLE)
+def released(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("released")
-    with tarfile.open(RELEASED / "0.1.0.tar.xz") as archive:
+    with tarfile.open(RELEASED / f"{request.param}.tar.xz") as archive:
         archive.extractall(root, filter="data")
     for path in [*root.rglob("*.toml"), *root.rglob("*.json")]:
         path.write_text(path.read_text("utf-8").replace("<root>", root.as_posix()), "utf-8")
     return root
 
 
-def test_no_name_argument_flag_key_or_recipe_is_gone_and_nothing_more_is_required():
-    then, now = set((RELEASED / "0.1.0.txt").read_text("utf-8").splitlines()), interface(inherited=True)
-    assert sorted(line for line in then - now if "is required" not in line) == []
-    owners = {line: re.sub(r"\(.*| \S+ is required", "", line) for line in now - then if "is required" in line}
-    assert sorted(line for line, owner in owners.items() if owner in then) == []
+def answers(released, name):
+    """What a run's networks gave when it was written."""
+    own = released / f"{name}.npz"
+    return np.load(own if own.exists() else released / "finished" / name / "outputs.npz")
 
 
-@pytest.mark.parametrize("name", NAMES)
+def check_pictures(method, then):
+    images = then["images"]
+    if "augmented" in then:
+        with method.sandbox("answers"):
+            np.testing.assert_allclose(method.augmenter(images), then["augmented"], atol=0.02)
+    if "swapped" in then:
+        swapped = getattr(method, "base", method).swap_styles(images, images[::-1])
+        np.testing.assert_allclose(swapped, then["swapped"], atol=0.02)
+
+
+@each_run(RESUMABLE, RETIRED)
 def test_a_released_run_opens_and_answers_as_it_did(released, name):
     run = Run.finished(released / "finished" / name)
     assert load_recipe(run.recipe_file).method.name == run.result["method"] == name.partition("_")[0]
     assert (run.history[-1]["step"], len(run.rows("target"))) == (4, 12)
-    with np.load(run.path / "outputs.npz") as then:
-        images, method = then["images"], run.load_method()
-        np.testing.assert_allclose(run.load_classifier()(images), then["logits"], atol=1e-5)
-        if "augmented" in then:
-            np.testing.assert_allclose(method.augmenter(images), then["augmented"], atol=0.02)
-        if "swapped" in then:
-            np.testing.assert_allclose(method.swap_styles(images, images[::-1]), then["swapped"], atol=0.02)
+    with answers(released, name) as then:
+        np.testing.assert_allclose(run.load_classifier()(then["images"]), then["logits"], atol=1e-5)
+        check_pictures(run.load_method(), then)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@each_run(RESUMABLE)
 def test_a_released_checkpoint_resumes_to_the_weights_that_the_release_reached(released, name, caplog):
     stopped, finished = Run(released / "stopped" / name), Run(released / "finished" / name)
     with caplog.at_level("INFO", "dgtf"):
@@ -64,10 +78,54 @@ def test_a_released_checkpoint_resumes_to_the_weights_that_the_release_reached(r
     np.testing.assert_allclose(now, then, atol=1e-4)
 
 
+@each_run({"0.1.0": ["vdn_guided"], "0.2.0": ["vdn_light", "vdn_compact", "auglearn"]})
+def test_an_unfinished_run_of_a_retired_design_is_refused_and_left_as_it_is(released, name):
+    run = Run(released / "stopped" / name)
+    before = {path: path.read_bytes() for path in run.path.rglob("*.*")}
+    with pytest.raises(dgtf.InputError, match="Finish it with dgtf 0.2.0"):
+        dgtf.train(run.recipe_file, out=run.path, resume=True)
+    assert {path: path.read_bytes() for path in run.path.rglob("*.*")} == before
+
+
+@pytest.mark.slow
+@each_run({"0.2.0": ["auglearn_over_vdn", "vdn_guided"]})
+def test_a_retired_design_is_reported_and_saved_again_and_its_recipe_trains_todays(released, name, caplog, tmp_path):
+    run = Run(released / "finished" / name)
+    assert "Style swaps" in dgtf.report(run.path).read_text("utf-8")
+    run.load_method().save(tmp_path / "again.keras")
+    again = keras.saving.load_model(tmp_path / "again.keras")
+    with answers(released, name) as then:
+        check_pictures(again, then)
+    with pytest.raises(dgtf.InputError, match="0.2.0 was the last to train"):
+        again.train_step(None)
+    dgtf.train(run.recipe_file, out=tmp_path / "new")
+    assert "read with today's design" in caplog.text
+    assert type(Run(tmp_path / "new").load_method()) in (dgtf.VDN, dgtf.AugLearn)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "chosen"),
+    [
+        ('extends = ["custom_erm", "parts/vdn_guided"]', "custom_vdn", {}),
+        ('extends = "custom_vdn"\nmethod = {preset = "light", rec_weight = 3.0}', "custom_vdn", {"rec_weight": 3.0}),
+        ('extends = "pacs_vdn"\nmethod = {networks = "compact", gan_weight = 0.3}', "pacs_vdn", {}),
+        (
+            'extends = "pacs_auglearn"\nmethod = {hold_out = false, inner_steps = 3}',
+            "pacs_auglearn",
+            {"inner_steps": 3},
+        ),
+    ],
+)
+def test_a_recipe_written_for_a_retired_design_keeps_only_its_authors_choices(tmp_path, caplog, text, name, chosen):
+    (tmp_path / "mine.toml").write_text(text)
+    assert load_recipe(tmp_path / "mine.toml") == load_recipe(name, {"name": "mine", "method": chosen})
+    assert "dgtf 0.2.0 was the last" in caplog.text
+
+
 @pytest.mark.parametrize("place", ["export", "export/classifier.tflite", "finished/erm"])
 def test_a_released_export_predicts_as_it_did(released, place):
     run = Run(released / "finished/erm")
-    with np.load(run.path / "outputs.npz") as then:
+    with answers(released, "erm") as then:
         odds = np.exp(then["logits"][0] / run.result["temperature"])
     (found,) = dgtf.predict(released / place, released / "images/blue/top/0.png")
     assert found.probabilities == pytest.approx(dict(zip(run.result["classes"], odds / odds.sum(), strict=True)), 1e-4)
@@ -102,15 +160,16 @@ def test_a_released_sweep_and_search_go_on_without_training_again(released, monk
     assert load_recipe(search / "best.toml") == best
 
 
-def test_a_released_runs_models_and_checkpoint_answer_as_they_did(domains):
-    recipe = load_recipe(RUN.recipe_file)
-    trainer = Trainer(make_plan(recipe, open_data(str(domains))))
-    trainer.restore(RUN.checkpoints)
-    assert trainer.step == RUN.result["steps"] == RUN.history[-1]["step"] == 2
+def test_the_first_run_of_format_1_answers_as_it_did():
+    assert load_recipe(RUN.recipe_file).method.base.name == "vdn"
+    assert RUN.result["steps"] == RUN.history[-1]["step"] == 2
     with np.load(RUN.path / "outputs.npz") as then:
-        images = then["images"]
-        np.testing.assert_allclose(RUN.load_classifier()(images), then["logits"], atol=1e-5)
-        for method in (RUN.load_method(), trainer.method):
-            np.testing.assert_allclose(method(images), then["logits"], atol=1e-5)
-            np.testing.assert_allclose(method.augmenter(images), then["augmented"], atol=0.02)
-            np.testing.assert_allclose(method.base.swap_styles(images, images[::-1]), then["swapped"], atol=0.02)
+        method = RUN.load_method()
+        for model in (RUN.load_classifier(), method):
+            np.testing.assert_allclose(model(then["images"]), then["logits"], atol=1e-5)
+        check_pictures(method, then)
+
+
+@each_run({"0.2.0": ["adapted"]})
+def test_a_released_adapted_run_is_scored_without_the_images_that_it_saw(released, name):
+    assert dgtf.evaluate(released / name, released / "images")["overlap"] > 36

@@ -70,15 +70,20 @@ def show_scores(domains: dict[str, dict[str, Any]]) -> None:
 @options.imports
 def recipes(name: str | None, overrides: dict[str, Any]) -> None:
     """List the built-in recipes, or show one with every value."""
-    from dgtf.recipe.loading import builtin_recipes, load_recipe
+    from dgtf.recipe import catalogue
+    from dgtf.recipe.loading import load_recipe
 
     if name:
         terminal.say(load_recipe(name, overrides).to_toml())
         return
-    first_lines = {name: path.read_text("utf-8").partition("\n")[0] for name, path in builtin_recipes().items()}
     terminal.table(
-        ["Recipe", "What it is"], ([name, line.lstrip("# ")] for name, line in first_lines.items()), text_columns=2
+        ["Start from", "What it is"], ([n, catalogue.summary(n)] for n in catalogue.STARTERS), text_columns=2
     )
+    terminal.say("\nAny DATA_METHOD is a recipe too, such as custom_dsu or pacs_mixstyle_auglearn_f.")
+    terminal.say(f"Data:    {', '.join(catalogue.data_sets())}")
+    terminal.say(f"Methods: {', '.join(sorted(catalogue.additions()))}")
+    terminal.say(f"\nOthers:  {', '.join(catalogue.others())}")
+    terminal.say("`dgtf recipes NAME` shows one with every value.")
 
 
 @click.command()

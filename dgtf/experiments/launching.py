@@ -16,7 +16,8 @@ from filelock import FileLock
 from dgtf import files, progress
 from dgtf.errors import InputError
 from dgtf.methods.catalogue import METHODS
-from dgtf.recipe.loading import load_recipe
+from dgtf.migration.recipes import refuse_to_go_on
+from dgtf.recipe.loading import load_recipe, read_table
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
 from dgtf.training.provenance import is_confirmed
@@ -145,6 +146,7 @@ def pin_recipe(path: Path, recipe: Recipe, *, has_results: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.parent / ".lock"):
         if has_results and path.exists():
+            refuse_to_go_on(read_table(path), path.parent)
             pinned = load_recipe(path)
             recipe = keep_precision(pinned, recipe)
             changes = recipe_changes(pinned, recipe, free=("data.target", "train.seed"))

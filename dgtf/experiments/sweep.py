@@ -16,7 +16,7 @@ from dgtf.data.protocol import find_targets, possible_targets
 from dgtf.errors import InputError, suggest
 from dgtf.experiments.jobs import shares, side_by_side
 from dgtf.experiments.launching import Job, check_images_unchanged, launch, pin_recipe
-from dgtf.recipe.loading import find_recipe, flatten, load_recipe, read_table
+from dgtf.recipe.loading import find_variants, flatten, load_recipe, read_table
 from dgtf.recipe.schema import Recipe, target_text
 from dgtf.runs import Run
 from dgtf.training.plan import make_plan
@@ -61,7 +61,7 @@ class Sweep:
 
 def vary(recipe: Recipe, variants: str) -> list[Recipe]:
     """The recipe under each table of a TOML file, whose keys are overrides."""
-    path = find_recipe(variants, Path(), builtin="variants")
+    path = find_variants(variants)
     tables = read_table(path)
     if not all(isinstance(table, dict) for table in tables.values()):
         raise InputError(f"{path} must hold only tables: one for each variant, with the keys that it changes.")

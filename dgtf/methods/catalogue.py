@@ -36,7 +36,7 @@ def register_method(name: str) -> Callable[[M], M]:
                 METHODS[name] = method
                 # Recipes may already hold settings that were read ahead of this import.
                 METHOD_SETTINGS[name] = method.Settings = METHOD_SETTINGS.data[name] or method.Settings
-            return keras.saving.register_keras_serializable("dgtf")(method)
+            return keras.saving.register_keras_serializable(method.keras_package)(method)
         if name not in _ADDED_LATER or getattr(METHODS.data[name], "__module__", _home(name)) != _home(name):
             refuse_taken_name(name, METHODS, method)
         METHODS[name], METHOD_SETTINGS[name] = method, method.Settings

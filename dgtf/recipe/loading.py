@@ -8,19 +8,17 @@ from typing import Any
 from dgtf.errors import InputError, suggest
 from dgtf.files import check_format
 from dgtf.methods.catalogue import METHOD_SETTINGS
+from dgtf.migration.recipes import upgraded, upgraded_name
+from dgtf.recipe import catalogue
 from dgtf.recipe.schema import FORMAT, Recipe
 
 Table = dict[str, Any]
 RecipeLike = str | Path | Recipe
 
-_HERE = Path(__file__).parent
-_BUILTIN = _HERE / "builtin" if (_HERE / "builtin").is_dir() else _HERE.parents[1] / "recipes"
 _LARGEST_FILE = 1_000_000
 _DEEPEST = 50
-
-
-def builtin_recipes(folder: str = "") -> dict[str, Path]:
-    return {path.stem: path for path in sorted((_BUILTIN / folder).glob("*.toml"))}
+_MOST_DOTS = 200  # On one line. The parser's time grows with the square of a key's parts.
+_MOST_FILES = 100
 
 
 def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -30,10 +28,10 @@ def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) 
             return recipe
         table = recipe.values()
     else:
-        path = find_recipe(str(recipe), Path())
-        table = {"name": path.stem, **_merge_files({}, path, ())}
+        table = {"name": Path(recipe).name.removesuffix(".toml"), **_merge_named({}, str(recipe), (), [])}
     changes: Table = {}
     for key, value in (overrides or {}).items():
+        _check_dots(key, f"The override of {key[:40]}")
         for part in reversed(key.split(".")):
             value = {part: value}
         _check_depth(value, f"The override of {key[:40]}")
@@ -46,6 +44,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise InputError(f"--set takes KEY=VALUE, as in train.batch_size=24; got '{text}'.")
+    _check_dots(value, f"The value of {key[:40]}")
     try:
         return key, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")["value"]
     except tomllib.TOMLDecodeError:
@@ -66,7 +65,8 @@ def read_table(path: Path) -> Table:
     if path.stat().st_size > _LARGEST_FILE:
         raise InputError(f"{path} is over 1 MB, so it is no recipe.")
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _check_dots(text := path.read_text(encoding="utf-8-sig"), path)
+        table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
     except RecursionError:
@@ -77,6 +77,11 @@ def read_table(path: Path) -> Table:
     if isinstance(table.get("format"), int):
         check_format(path, table["format"], FORMAT)
     return table
+
+
+def _check_dots(text: str, source: object) -> None:
+    if any(line.count(".") > _MOST_DOTS for line in text.split("\n")):
+        raise InputError(f"{source} has over {_MOST_DOTS} dots on one line, which no setting needs. Shorten it.")
 
 
 def _check_depth(value: Any, source: object) -> None:
@@ -93,27 +98,45 @@ def _too_deep(source: object) -> InputError:
     return InputError(f"{source} nests over {_DEEPEST} deep, which no setting does. Remove those tables or lists.")
 
 
-def find_recipe(name: str, beside: Path, skip: Path | None = None, builtin: str = "") -> Path:
-    """The file `name`, or else the one of that name in the folder `builtin` of the built-in recipes."""
-    for path in (beside / Path(name).expanduser(), beside / f"{name}.toml", _BUILTIN / builtin / f"{name}.toml"):
-        if path.is_file() and path.resolve() != skip:
-            return path.resolve()
-    raise InputError(f"There is no recipe or file '{name}'. {suggest(name, builtin_recipes(builtin))}")
+def find_variants(name: str) -> Path:
+    if path := _file(name, Path()) or catalogue.files_in("variants").get(name):
+        return path
+    raise InputError(f"There are no variants or file '{name}'. {suggest(name, catalogue.files_in('variants'))}")
 
 
-def _merge_files(table: Table, path: Path, descendants: tuple[Path, ...]) -> Table:
+def _file(name: str, beside: Path, skip: Path | None = None) -> Path | None:
+    paths = (beside / Path(name).expanduser(), beside / f"{name}.toml")
+    return next((path.resolve() for path in paths if path.is_file() and path.resolve() != skip), None)
+
+
+def _merge_named(table: Table, name: str, descendants: tuple[Path, ...], read: list[Path]) -> Table:
+    """The user's file of that name comes before a built-in recipe. `read` gathers every file, to bound the work."""
+    child = descendants[-1] if descendants else None
+    path = _file(name, child.parent if child else Path(), child)
+    pieces = [path] if path else catalogue.pieces(name)
+    if not pieces and (path := _file(name, catalogue.BUILTIN)):  # Such as parts/vdn.
+        pieces = [path]
+    if not pieces:
+        raise InputError(f"There is no recipe or file '{name}'. {suggest(name, catalogue.common_names())}")
+    for piece in pieces:
+        table = _merge_file(table, piece, descendants, read) if isinstance(piece, Path) else _extend(table, piece)
+    return table
+
+
+def _merge_file(table: Table, path: Path, descendants: tuple[Path, ...], read: list[Path]) -> Table:
     if path in descendants:
         raise InputError(f"{path} extends itself, through {descendants[-1].name}. Remove one `extends`.")
-    if len(descendants) > _DEEPEST:
-        raise InputError(f"{descendants[0]} extends a chain of over {_DEEPEST} recipes. Merge some of them.")
+    read.append(path)
+    if len(read) > _MOST_FILES:
+        raise InputError(f"{read[0]} extends over {_MOST_FILES} recipes, counting repeats. Merge some of them.")
     own = read_table(path)
     parents = own.pop("extends", [])
     for parent in parents if isinstance(parents, list) else [parents]:
-        table = _merge_files(table, find_recipe(str(parent), path.parent, skip=path), (*descendants, path))
+        table = _merge_named(table, upgraded_name(str(parent)), (*descendants, path), read)
         table.pop("name", None)
     if isinstance(data := own.get("data"), dict) and isinstance(data.get("path"), str) and data["path"]:
         data["path"] = locate(data["path"], path.parent)
-    return _extend(table, own)
+    return _extend(table, upgraded(own, path, table.get("method")))
 
 
 def locate(data: str | Path, beside: Path = Path()) -> str:

@@ -13,7 +13,7 @@ from dgtf.methods.catalogue import AnyMethodSettings
 from dgtf.settings.base import Count, Fraction, Positive, Settings, Weight
 from dgtf.settings.models import AnyModelSettings, ConvNetSettings
 
-FORMAT = 1
+FORMAT = 2
 NO_TARGET, EVERY_TARGET = "none", "all"
 
 Side = Annotated[int, Field(ge=8, le=4096)]
@@ -158,7 +158,7 @@ class TuneSettings(Settings):
 
 
 class Recipe(Settings):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     name: str = "recipe"
     data: DataSettings = Field(default_factory=DataSettings)
     model: AnyModelSettings = Field(default_factory=ConvNetSettings)

@@ -60,17 +60,6 @@ class MethodSettings(Settings):
     min_domains: ClassVar[int] = 1
     why_domains: ClassVar[str] = "it learns from the differences between them"
     search_space: ClassVar[dict[str, dict[str, Any]]] = {}  # What `dgtf tune` varies by default.
-    presets: ClassVar[dict[str, dict[str, Any]]] = {}  # `preset = NAME` fills in the settings that are not given.
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _expand_preset(cls, values: Any) -> Any:
-        if not (cls.presets and isinstance(values, dict) and "preset" in values):
-            return values
-        given = dict(values)
-        if (name := str(given.pop("preset"))) not in cls.presets:
-            raise ValueError(f"unknown preset '{name}'. {suggest(name, cls.presets)}")
-        return {**cls.presets[name], **given}
 
     def optimizer_roles(self) -> tuple[str, ...]:
         """The auxiliary optimizers that the method's `compile` takes, as `<role>_optimizer`."""

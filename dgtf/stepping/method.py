@@ -44,8 +44,7 @@ class Method(keras_internals.Model):
         classifier: A `dgtf.Classifier`, or a functional model from RGB in 0..255 to logits.
         num_domains: How many source domains there are. Batches number them from 0.
         augment: A layer that each training batch passes through first, such as a crop.
-        perturb: A layer for only the images that the classifier learns from, such as amplitude mix.
-            VDN's generator and critic see the images without it.
+        perturb: A layer that changes their appearance next, such as amplitude mix.
         seed: With the step and the replica, it decides all noise in training, dropout included.
         total_steps: The length of training, for settings that are given as fractions of it.
         **settings: The fields of the method's `Settings`.
@@ -53,6 +52,7 @@ class Method(keras_internals.Model):
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     needs_balanced_batches: ClassVar[bool] = False
+    keras_package: ClassVar[str] = "dgtf"  # Numbered once a built-in method's earlier files need other networks.
     settings: Any
 
     def __init__(

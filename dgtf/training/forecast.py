@@ -2,7 +2,7 @@
 
 import logging
 
-from dgtf.recipe.loading import builtin_recipes
+from dgtf.recipe import catalogue
 from dgtf.recipe.schema import Recipe
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def announce(recipe: Recipe, step: int, step_seconds: float, *, on_cpu: bool) ->
 def _sized_for_cpu(recipe: Recipe) -> str | None:
     family = "custom" if recipe.data.dataset == "own" else recipe.data.dataset
     names = (f"{recipe.name}_cpu", f"{family}_{recipe.method.name}_cpu", f"{family}_best_cpu")
-    return next((name for name in names if name in builtin_recipes() and name != recipe.name), None)
+    return next((name for name in names if catalogue.pieces(name) and name != recipe.name), None)
 
 
 def _duration(seconds: float) -> str:

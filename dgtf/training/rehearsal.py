@@ -11,11 +11,10 @@ from dgtf.recipe.schema import Recipe
 from dgtf.training.assembly import assemble
 
 _STEPS, _BATCH, _SIDE, _DOMAINS = 2, 12, 16, 3
-_SMALL_VDN = {"style_size": 4, "style_width": 4, "generator_width": 8, "critic_width": 4}
 # Every network moves within the steps. None has dropout, whose noise differs under XLA.
 METHODS: dict[str, dict[str, Any]] = {
     "ERM": {"name": "erm"},
-    "VDN": {"name": "vdn", "preset": "light", "warmup_steps": 0, **_SMALL_VDN},
+    "VDN": {"name": "vdn", "warmup_steps": 0, "generator_width": 8, "critic_width": 4},
     "AugLearn": {"name": "auglearn", "base": {"name": "erm"}, "inner_steps": _STEPS},
 }
 # Wide enough for a GPU, which rounds float32 products to 10 bits, and for half precision. A fault is far wider.

@@ -8,6 +8,7 @@ from typing import Any
 
 from dgtf import destinations
 from dgtf.errors import InputError
+from dgtf.migration.recipes import refuse_to_go_on, upgraded
 from dgtf.recipe.loading import RecipeLike, flatten, load_recipe, locate
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
@@ -54,6 +55,8 @@ def check_folder(run: Run, *, resume: bool) -> None:
         raise InputError(f"{run.path} holds other files. Give --out a new or empty folder.")
     if run.is_finished and not resume:
         raise InputError(f"{run.path} holds a finished run. Choose another --out, or delete that folder.")
+    if has_progress(run) and not run.is_finished:
+        refuse_to_go_on(run.recipe, run.path)
     if has_progress(run) and not resume:
         raise InputError(f"{run.path} holds an unfinished run. Add --resume to go on, or choose another --out.")
 
@@ -64,7 +67,7 @@ def has_progress(run: Run) -> bool:
 
 def stored_recipe(run: Run) -> dict[str, Any] | None:
     """The values that a run began with, if there is anything of it to go on from."""
-    return run.recipe if has_progress(run) else None
+    return upgraded(run.recipe, run.recipe_file) if has_progress(run) else None
 
 
 def check_same_recipe(run: Run, earlier: Recipe, recipe: Recipe) -> None:

@@ -87,8 +87,10 @@ def _announce(trainer: Trainer) -> None:
     few = f", from {plan.domains_per_step} domains each" if plan.domains_per_step < len(sources.domains) else ""
     sealed = ("The target, {}, stays" if len(plan.targets) == 1 else "The targets, {}, stay") + " sealed until the end."
     log.info(
-        f"Training {recipe.method.name} on {abridge(sources.domains, 8)}: {len(trainer.train)} images, "
+        f"Training {recipe.name} on {abridge(sources.domains, 8)}: {len(trainer.train)} images, "
         f"{len(sources.classes)} classes, {recipe.train.steps} steps of {recipe.train.batch_size}{shared}{few}. "
+        f"The {recipe.model.backbone} starts from {recipe.model.weights or 'random weights'}, "
+        f"and is judged by {recipe.train.metric.replace('_', ' ')}. "
         + (sealed.format(abridge(plan.targets, 8)) if plan.targets else "No domain is held out.")
     )
     if sources.split_by_dgtf:

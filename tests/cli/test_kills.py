@@ -15,7 +15,7 @@ from tests.helpers import TINY_VDN, flat, tiny_recipe
 @pytest.mark.slow
 def test_auglearn_over_vdn_killed_at_random_moments_ends_as_an_undisturbed_run(domains, tmp_path):
     """The pairing has every kind of state: three auxiliary optimizers, slower updates, dropout and crops."""
-    vdn = {"name": "vdn", "networks": "compact", "critic_every": 2, "task_trains_generator": False, **TINY_VDN}
+    vdn = {"name": "vdn", **TINY_VDN}
     settings = {"method": {"name": "auglearn", "inner_steps": 3, "neumann_terms": 1, "base": vdn}}
     settings |= {"data.crop_from": 1.25, "data.flip": True, "train.steps": 24, "train.checkpoint_every": 1}
     (tmp_path / "recipe.toml").write_text(tiny_recipe(domains, settings).to_toml())

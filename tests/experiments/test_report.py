@@ -27,7 +27,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 @pytest.fixture(scope="module")
 def vdn_run(domains, tmp_path_factory):
     out = tmp_path_factory.mktemp("report") / "run"
-    method = {"name": "vdn", "networks": "guided", "regularizer": "none", **TINY_VDN}
+    method = {"name": "vdn", "regularizer": "none", **TINY_VDN}
     settings = {
         "name": "<script>alert(1)</script>",
         "data.image_size": [16, 20],

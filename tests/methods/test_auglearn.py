@@ -6,7 +6,7 @@ import tensorflow as tf
 from keras import layers
 
 import dgtf
-from dgtf.methods.auglearn.augmenter import Augmenter, dct, inverse_dct
+from dgtf.methods.auglearn.augmenter import Augmenter, dct, inverse_dct, whitening_gains
 from dgtf.stepping.batch import Batch
 from scripts import planted_shift
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
@@ -38,30 +38,21 @@ def test_the_dct_is_scipys_and_inverts():
 
 
 def test_the_frequency_variant_runs_the_unet_on_the_spectrum():
-    augmenter, images = Augmenter(frequency=True, residual=True, restrained=False), random_batch()[0]["images"]
-    spectrum = scipy.fft.dctn(images / 127.5 - 1, axes=(1, 2), norm="ortho")
-    change = scipy.fft.idctn(augmenter.unet(tf.constant(spectrum)).numpy(), axes=(1, 2), norm="ortho")
-    np.testing.assert_allclose(augmenter(images), images + 127.5 * change, atol=0.01)
+    augmenter, images = Augmenter(frequency=True, spread=0), random_batch()[0]["images"]
+    gains = whitening_gains(12, 12)
+    spectrum = scipy.fft.dctn(images / 127.5 - 1, axes=(1, 2), norm="ortho") * gains
+    drawn = scipy.fft.idctn(augmenter.unet(tf.constant(spectrum, tf.float32)) / gains, axes=(1, 2), norm="ortho")
+    standard = (drawn - drawn.mean((1, 2), keepdims=True)) / np.sqrt(drawn.var((1, 2), keepdims=True) + 1e-4)
+    np.testing.assert_allclose(augmenter(images), 127.5 * (1 + np.tanh(0.7 * standard)), atol=0.05)
 
 
-def test_whitening_evens_out_a_natural_spectrum_and_is_undone(monkeypatch):
-    rng = np.random.default_rng(0)
-    frequency = 1 + np.hypot(*np.ogrid[:8, :18])
-    spectrum = rng.choice([-1, 1], (2, 8, 18, 3)) / frequency[..., None]
-    images = 127.5 * (1 + scipy.fft.idctn(spectrum, axes=(1, 2), norm="ortho"))
-    augmenter, seen = Augmenter(frequency=True, whiten=True, restrained=False), []
-    monkeypatch.setattr(augmenter, "unet", lambda x: seen.append(x) or x)
-    np.testing.assert_allclose(augmenter(images), images, atol=0.01)
-    np.testing.assert_allclose(np.abs(seen[0]), 4 / np.sqrt(8 * 18), atol=1e-4)
+def test_whitening_evens_out_a_natural_spectrum():
+    natural = 1 / (1 + np.hypot(*np.ogrid[:8, :18]))
+    np.testing.assert_allclose(natural[..., None] * whitening_gains(8, 18), 4 / np.sqrt(8 * 18))
 
 
-@pytest.mark.parametrize("whiten", [False, True])
-def test_the_whiten_setting_reaches_the_augmenter(whiten):
-    assert make(space="frequency", whiten=whiten).augmenter.whiten is whiten
-
-
-def test_a_restrained_augmenter_can_neither_grow_its_contrast_nor_draw_a_checkerboard():
-    augmenter, images = Augmenter(), random_batch()[0]["images"]
+def test_the_augmenter_can_neither_grow_its_contrast_nor_draw_a_checkerboard():
+    augmenter, images = Augmenter(spread=0), random_batch()[0]["images"]
     augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
     drawn = augmenter(images).numpy()
     augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
@@ -84,7 +75,7 @@ def test_an_episode_holds_out_one_whole_domain_and_every_domain_has_its_turn():
 
 @pytest.mark.parametrize(("share", "count"), [(0.5, 4), (1.0, 8), (0.01, 1)])
 def test_the_augmented_share_keeps_its_labels(share, count):
-    method = make(augmented_share=share)
+    method = make(augmented_share=share, spread=0)
     sources, _ = episode(method)
     batch, _ = method.training_batch(sources)
     np.testing.assert_array_equal(batch.images[:8], sources.images)
@@ -96,17 +87,19 @@ def test_the_augmented_share_keeps_its_labels(share, count):
 
 
 @pytest.mark.slow
-def test_the_augmenter_descends_the_hypergradient_at_the_classifiers_new_weights():
-    method = make(neumann_terms=3, neumann_step=0.05, inner_steps=2, augmented_share=1.0, keep_raw=False)
+def test_the_augmenter_descends_the_hypergradient_of_the_loss_that_trains_the_classifier():
+    method = make(neumann_terms=3, neumann_step=0.05, inner_steps=2, spread=0)
     method.step.assign(1)
-    before, (sources, target) = method.augmenter.get_weights(), episode(method)
+    before, (sources, target) = method.get_weights(), episode(method)
+    start = flat(method.augmenter.weights)
     tf.function(method.train_step)(tensors(random_batch()))
-    change = flat(method.augmenter.weights) - flat(before)
-    method.augmenter.set_weights(before)
+    change = flat(method.augmenter.weights) - start
+    method.set_weights(before)
 
     def inner():
         with keras.StatelessScope():
-            return method.loss(sources.labels, method.classifier(method.augmenter(sources.images), training=True))
+            images = tf.concat([sources.images, method.augmenter(sources.images)], 0)
+            return method.loss(tf.tile(sources.labels, [2]), method.classifier(images, training=True))
 
     expected = dgtf.hypergradient(
         *(inner, lambda: method.loss(target.labels, method.classifier(target.images))),
@@ -116,36 +109,31 @@ def test_the_augmenter_descends_the_hypergradient_at_the_classifiers_new_weights
     np.testing.assert_allclose(change, -0.1 * flat(expected), atol=1e-6, rtol=1e-2)
 
 
-@pytest.mark.slow
-def test_the_pseudo_target_never_trains_the_classifier_and_the_augmenter_waits_for_the_episodes_end():
-    outcomes = []
-    for spoil in (False, True):
-        method = make(inner_steps=2)
-        inputs, labels = random_batch()
-        labels[inputs["domains"] == episode(method)[1].domains[0].numpy()] *= not spoil
-        start, step = flat(method.augmenter.weights), tf.function(method.train_step)
-        step(tensors((inputs, labels)))
-        np.testing.assert_array_equal(flat(method.augmenter.weights), start)
-        step(tensors((inputs, labels)))
-        outcomes.append((flat(method.classifier.weights), flat(method.augmenter.weights)))
-    np.testing.assert_array_equal(outcomes[0][0], outcomes[1][0])
-    assert (outcomes[0][1] != outcomes[1][1]).any()
+def test_the_augmenter_waits_for_the_episodes_end():
+    method = make(inner_steps=2, learning="direct")
+    start, step = flat(method.augmenter.weights), tf.function(method.train_step)
+    step(tensors(random_batch()))
+    np.testing.assert_array_equal(flat(method.augmenter.weights), start)
+    step(tensors(random_batch()))
+    assert (flat(method.augmenter.weights) != start).any()
 
 
-def test_without_holding_out_a_step_is_erms_on_the_whole_batch_and_the_copies():
-    method, erm = make(hold_out=False), dgtf.ERM(tiny_classifier())
+def test_a_step_is_erms_on_the_whole_batch_and_the_pseudo_sources_copies():
+    method, erm = make(learning="frozen"), dgtf.ERM(tiny_classifier())
     erm.compile(keras.optimizers.SGD(0.05))
     erm.classifier.set_weights(method.classifier.get_weights())
-    copies = method.training_batch(episode(method)[0])[0].take(tf.range(8, 12))
+    copies = method.training_batch(episode(method)[0])[0].take(tf.range(8, 16))
     erm.train_step(Batch.unpack(tensors(random_batch())).joined(copies).pack())
     method.train_step(tensors(random_batch()))
     np.testing.assert_allclose(flat(method.classifier.weights), flat(erm.classifier.weights), atol=1e-5)
 
 
 def test_without_meta_learning_the_augmenter_descends_the_loss_on_the_augmented_pseudo_target():
-    method = make(rate=1e-4, learning="direct")
+    method = make(rate=1e-4, learning="direct", spread=0)
     before, (_, target) = method.augmenter.get_weights(), episode(method)
+    classifier = method.classifier.get_weights()
     method.train_step(tensors(random_batch()))
+    method.classifier.set_weights(classifier)
     learned = method.outer_loss(target.with_images(method.augmenter(target.images)))
     method.augmenter.set_weights(before)
     assert learned < method.outer_loss(target.with_images(method.augmenter(target.images)))
@@ -162,7 +150,7 @@ def test_an_exploding_series_is_reported_and_never_reaches_the_weights():
 
 
 def test_over_vdn_the_inner_loss_is_the_task_loss_alone():
-    base = dgtf.VDN(tiny_classifier(), num_domains=3, networks="compact", **TINY_VDN)
+    base = dgtf.VDN(tiny_classifier(), num_domains=3, **TINY_VDN)
     method = dgtf.AugLearn(base)
     method.compile()
     sources, _ = episode(method)
@@ -180,18 +168,17 @@ def test_a_seed_or_length_that_only_one_of_the_two_is_given_holds_for_both(given
     assert float(base.ramp(0.5, 0.5)) == 0
 
 
-def test_recolouring_gives_each_image_its_own_mix_of_the_unets_channels():
-    augmenter, images = Augmenter(recolour=True, restrained=False), random_batch()[0]["images"][[0, 0]]
-    channels = augmenter.unet(images / 127.5 - 1).numpy()[0].reshape(-1, 3)
-    mixes = []
-    for drawn in augmenter(images).numpy().reshape(2, -1, 3) / 127.5 - 1:
-        mixes.append(np.linalg.lstsq(channels, drawn)[0])
-        np.testing.assert_allclose(channels @ mixes[-1], drawn, atol=1e-5)
-    assert np.abs(mixes[0] - mixes[1]).max() > 0.5
+def test_each_copy_differs_and_their_mean_is_what_the_weights_draw():
+    augmenter, image = Augmenter(), random_batch()[0]["images"][:1] / 127.5 - 1
+    copies = augmenter.unet(tf.repeat(image, 4000, axis=0)).numpy()
+    augmenter.spread = 0
+    mean = augmenter.unet(image)[0]
+    assert copies.std(axis=0).mean() > 0.5 * np.abs(mean).mean()
+    assert np.linalg.norm(copies.mean(axis=0) - mean) < 0.1 * np.linalg.norm(mean)
 
 
 def test_the_hypergradient_sees_the_copies_that_the_classifier_trained_on():
-    method, copies = make(recolour=True), []
+    method, copies = make(), []
     for step in (0, 0, 1):
         method.step.assign(step)
         copies.append(method.training_batch(Batch.unpack(tensors(random_batch())))[0].images)
@@ -205,8 +192,7 @@ def test_on_a_planted_shift_the_hypergradient_beats_a_frozen_and_a_direct_augmen
         np.mean([planted_shift.target_accuracy(way, seed) for seed in planted_shift.SEEDS])
         for way in ("frozen", "direct", "implicit")
     )
-    # Rounding steers these runs, so the margin differs by processor: it has been 8 points, and 14.
-    assert implicit > max(frozen, direct) + 0.03
+    assert implicit > max(frozen, direct) + 0.1
 
 
 class HalfDifferentiable(layers.Layer):

@@ -12,9 +12,8 @@ from dgtf.training import checkpoints
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
 
 SQUARE, ODD = (12, 12), (11, 17)
-COMPACT = {**TINY_VDN, "networks": "guided", "content": "negated", "gan_loss": "hinge", "regularizer": "none"}
 SETTINGS = {
-    "vdn": {**TINY_VDN, "networks": "compact", "critic_every": 2, "r1_weight": 1.0, "reconstruction": "perceptual"},
+    "vdn": TINY_VDN,
     "auglearn": {"inner_steps": 2},
     "mixstyle": {"probability": 1.0},
     "dsu": {"probability": 1.0},
@@ -25,14 +24,10 @@ SETTINGS = {
 def build(name, classifier, **shared):
     shared = {"num_domains": 3, **shared}
     if name == "vdn_auglearn":
-        base = dgtf.VDN(classifier, num_domains=3, critic_every=2, perturb=shared.pop("perturb", None), **COMPACT)
+        base = dgtf.VDN(classifier, num_domains=3, perturb=shared.pop("perturb", None), **TINY_VDN)
         return dgtf.AugLearn(base, inner_steps=2, space="frequency", **shared)
-    if name == "vdn_light":
-        return dgtf.VDN(classifier, **shared, **TINY_VDN, preset="light", warmup_steps=0)
-    if name == "auglearn_recoloured":
-        return dgtf.AugLearn(classifier, **shared, inner_steps=2, residual=True, recolour=True)
     if name == "vdn_paper":
-        return dgtf.VDN(classifier, **shared, **TINY_VDN, critic_every=2)
+        return dgtf.VDN(classifier, **shared, **TINY_VDN, networks="paper", reconstruction="perceptual")
     return METHODS[name](classifier, **shared, **SETTINGS.get(name, {}))
 
 
@@ -52,7 +47,7 @@ def state(method):
     return [*method.weights, *(variable for optimizer in method.optimizers for variable in optimizer.variables)]
 
 
-NAMES = [*METHODS, "vdn_light", "auglearn_recoloured"]
+NAMES = list(METHODS)
 
 
 def slow_but_for_erm(*names):

@@ -29,7 +29,7 @@ def test_erm_steps_as_keras_does_with_the_users_loss_weights_and_regularizers():
 @pytest.mark.parametrize("name", ["vdn", "auglearn"])
 def test_ordinary_callbacks_validation_and_batches_of_unknown_size(name, tmp_path):
     classifier = tiny_classifier()
-    vdn = dgtf.VDN(classifier, num_domains=3, critic_every=2, networks="compact", **TINY_VDN)
+    vdn = dgtf.VDN(classifier, num_domains=3, **TINY_VDN)
     method = vdn if name == "vdn" else dgtf.AugLearn(classifier, num_domains=3, inner_steps=2)
     method.compile("adam", "sparse_categorical_crossentropy", ["accuracy"])
     data = dataset(steps=3).unbatch().batch(15)
@@ -93,7 +93,7 @@ def test_a_users_own_layers_and_penalties_count_once_however_many_passes_a_metho
     first = [keras.Input((12, 12, 3)), keras.layers.Lambda(lambda x: x / 2550), convolution]
     model = keras.Sequential([*first, Doubling(), keras.layers.Flatten(), keras.layers.Dense(3)])
     classifier = dgtf.Classifier.from_model(model, ["cut"])
-    settings = {**TINY_VDN, "networks": "compact", "reconstruction": "perceptual"} if name == "vdn" else {}
+    settings = {**TINY_VDN, "reconstruction": "perceptual"} if name == "vdn" else {}
     method = METHODS[name](classifier, num_domains=3, **settings)
     method.compile(run_eagerly=True)
     assert method.train_on_batch(*random_batch(), return_dict=True)["loss"] == pytest.approx(1100, abs=20)

@@ -1,9 +1,10 @@
-"""Each shipped recipe builds and takes a step, on small random images and from random weights."""
+"""Each recipe file builds and takes a step, on small random images and from random weights."""
 
 import numpy as np
 import pytest
 
-from dgtf.recipe.loading import builtin_recipes, load_recipe
+from dgtf.recipe import catalogue
+from dgtf.recipe.loading import load_recipe
 from dgtf.training.assembly import assemble
 from tests.helpers import flat, random_batch, tensors
 
@@ -19,7 +20,7 @@ def shrunk(name):
 def by_what_a_step_does():
     """Recipes that differ only in their data or their length share one test."""
     groups = {}
-    for name in builtin_recipes():
+    for name in [*catalogue.files_in(), "digits4_vdn_auglearn", "custom_auglearn_f_direct", "pacs_vdn"]:
         recipe = shrunk(name)
         data = recipe.data.model_dump(exclude={"dataset", "target", "validation_domain", "balance_classes"})
         train = recipe.train.model_dump(include={"optimizer", "auxiliary", "freeze"})

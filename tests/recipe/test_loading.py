@@ -4,43 +4,76 @@ import pytest
 
 from dgtf import InputError
 from dgtf.experiments.sweep import vary
-from dgtf.recipe.loading import builtin_recipes, load_recipe, parse_override
+from dgtf.recipe import catalogue
+from dgtf.recipe.loading import load_recipe, parse_override
 from dgtf.recipe.schema import Recipe
 
 
-@pytest.mark.parametrize("name", builtin_recipes())
-def test_every_builtin_recipe_is_valid_says_how_to_run_it_and_survives_being_written(name):
-    recipe = load_recipe(name)
-    assert recipe.name == name
-    assert Recipe.parse(tomllib.loads(recipe.to_toml())) == recipe
-    assert f"dgtf train --recipe {name}" in builtin_recipes()[name].read_text("utf-8")
+def test_every_file_and_every_method_on_every_data_set_is_valid_and_survives_being_written():
+    words = catalogue.additions().keys() - {"f", "direct", "frozen", "dinov2_gpu"}
+    for name in [*catalogue.files_in(), *(f"{data}_{word}" for data in catalogue.data_sets() for word in words)]:
+        recipe = load_recipe(name)
+        assert recipe.name == name
+        assert Recipe.parse(tomllib.loads(recipe.to_toml())) == recipe
 
 
-@pytest.mark.parametrize("family", ["digits4_", "custom_"])
-def test_a_familys_recipes_share_one_budget(family):
-    names = [
-        name
-        for name in builtin_recipes()
-        if name.startswith(family) and not name.endswith(("best", "best_cpu", "phone"))
-    ]
-    budgets = set()
-    for recipe in map(load_recipe, names):
-        train = recipe.train
-        is_averaged = train.select in ("swad", "diwa")  # Which takes the place of the falling rate.
-        optimizer = train.optimizer.model_copy(update={"schedule": "cosine"} if is_averaged else {})
-        budgets.add((train.steps, train.batch_size, optimizer, recipe.model, recipe.data.image_size))
-    assert len(budgets) == 1
+@pytest.mark.parametrize(
+    ("name", "base", "changes"),
+    [
+        ("custom_dsu", "custom_erm", {"method.name": "dsu"}),
+        ("office_home_coral", "office_home_erm", {"method.name": "coral"}),
+        ("digits4_ampmix_negate", "digits4_erm", {"data.amplitude_mix": 1.0, "data.negate_channels": True}),
+        ("pacs_auglearn_f_direct", "pacs_auglearn", {"method.space": "frequency", "method.learning": "direct"}),
+        ("pacs_rsc_cpu", "pacs_erm_cpu", {"method.name": "rsc"}),
+        ("pacs_cutout_sgd", "pacs_erm_sgd", {"method.name": "cutout"}),
+        (
+            "pacs_vdn_resnet50",
+            "pacs_vdn",
+            {"model.backbone": "resnet50", "model.weights": "hf://timm/resnet50.tv_in1k"},
+        ),
+        ("custom_microscopy_mixstyle", "custom_microscopy", {"method.name": "mixstyle"}),
+    ],
+)
+def test_a_name_stands_for_its_base_with_each_word_added(name, base, changes):
+    assert load_recipe(name) == load_recipe(base, {**changes, "name": name})
+
+
+def test_a_pairs_own_file_is_the_base_of_longer_names():
+    recipe = load_recipe("office_home_mixstyle_auglearn_f")
+    assert (recipe.method.space, recipe.method.base.stages) == ("frequency", ("layer1", "layer2"))
+
+
+@pytest.mark.parametrize("name", ["pacs", "pacs_cpu", "pacs_vdn_dsu", "pacs_vdm", "vdn", "pacs" + "_ampmix" * 30])
+def test_a_name_outside_the_rule_is_refused(name):
+    with pytest.raises(InputError, match="There is no recipe"):
+        load_recipe(name)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "control"),
+    [("pacs_vdn", "pacs_ampmix"), ("digits4_vdn", "digits4_ampmix"), ("pacs_auglearn", "pacs_erm_sgd")],
+)
+def test_a_method_differs_from_its_control_in_nothing_else(recipe, control):
+    assert load_recipe(recipe, {"method.name": "erm", "name": control}) == load_recipe(control)
+
+
+def test_recipes_that_each_extend_the_last_twice_are_refused_before_they_multiply(tmp_path):
+    (tmp_path / "0.toml").write_text("train.seed = 1")
+    for number in range(1, 31):
+        (tmp_path / f"{number}.toml").write_text(f"extends = ['{number - 1}', '{number - 1}']")
+    with pytest.raises(InputError, match="over 100 recipes"):
+        load_recipe(tmp_path / "30.toml")
 
 
 def test_pacs_vdn_paper_has_the_papers_settings():
     recipe = load_recipe("pacs_vdn_paper")
     method, train = recipe.method, recipe.train
-    assert (method.reg_weight, method.rec_weight, method.gan_weight, method.critic_every) == (0.1, 1, 1, 5)
+    assert (method.reg_weight, method.rec_weight, method.gan_weight, method.networks) == (0.1, 1, 1, "paper")
     assert (train.batch_size, recipe.data.image_size, recipe.data.size_before_crop) == (24, (224, 224), (280, 280))
     assert {(o.name, o.learning_rate) for o in (train.optimizer, *train.auxiliary.values())} == {("rmsprop", 5e-5)}
 
 
-@pytest.mark.parametrize("variants", builtin_recipes("variants"))
+@pytest.mark.parametrize("variants", catalogue.files_in("variants"))
 def test_ready_sweeps_give_distinct_recipes(variants):
     recipes = vary(load_recipe("pacs_vdn" if variants.startswith("vdn") else "pacs_auglearn"), variants)
     assert len({(recipe.method, recipe.data) for recipe in recipes}) == len(recipes) > 2
@@ -64,10 +97,12 @@ def test_ready_sweeps_give_distinct_recipes(variants):
         ("train.optimizer.learning_rate=nan", "train.optimizer.learning_rate = nan"),
         ("train.optimizer=adam", "should be a table"),
         ("data.image_size=[32]", "data.image_size"),
-        ("method.swap_ramp=[0.5, 0.1]", r"Did you mean \[0.1, 0.5\]"),
+        ("a" + ".a" * 30_000 + "=1", "over 200 dots"),
+        ("a={a" + ".a" * 30_000 + "=1}", "over 200 dots"),
         ("train.auxiliary.generater.name=sgd", "Did you mean 'generator'"),
         ("train.seed", "KEY=VALUE"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_mistake_is_named_with_its_nearest_remedy(text, message):
     with pytest.raises(InputError, match=message):
@@ -79,7 +114,7 @@ def test_extends_merges_tables_and_finds_files_and_data_beside_the_recipe(tmp_pa
     (tmp_path / "mine.toml").write_bytes(b'\xef\xbb\xbfextends = "base.toml"\r\ntrain.optimizer.momentum = 0.5\r\n')
     recipe = load_recipe(tmp_path / "mine.toml", {"data.image_size": [20, 30]})
     assert (recipe.name, recipe.data.path, recipe.data.image_size) == ("mine", str(tmp_path / "images"), (20, 30))
-    assert (recipe.method.rec_weight, recipe.method.networks) == (2, "compact")
+    assert (recipe.method.rec_weight, recipe.method.networks) == (2, "light")
     assert (recipe.train.optimizer.momentum, recipe.train.optimizer.learning_rate) == (0.5, 0.05)
 
 
@@ -100,7 +135,10 @@ def test_a_new_method_drops_the_old_ones_settings_unless_it_wraps_it():
         ("[data", "not TOML"),
         ("format = 99", "Upgrade dgtf"),
         ("data = 3", "table"),
+        ("a" + ".a" * 30_000 + " = 1", "over 200 dots"),
+        ("[a" + ".a" * 30_000 + "]", "over 200 dots"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_bad_file_is_explained(tmp_path, content, message):
     (tmp_path / "other.toml").write_text('extends = "mine"')

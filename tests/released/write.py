@@ -1,4 +1,6 @@
-"""Has a release write the files that tests/test_released.py opens. Run it once for a release, and never again:
+"""Has a release write the files that tests/test_released.py opens. As it stands it wrote 0.2.0.tar.xz.
+
+Fit it to a release's methods, and run it once:
 
 PYTHONPATH=<a checkout of the release> python tests/released/write.py
 """
@@ -12,21 +14,26 @@ from unittest.mock import patch
 
 import numpy as np
 import tomli_w
-from interface import METHODS, interface
 from PIL import Image
 
 import dgtf
 from dgtf.cli import main
-from dgtf.networks import vdn_paper  # Where the release has it.
+from dgtf.methods.vdn import paper
 from dgtf.runs import Run
 from dgtf.training import checkpoints
 
 VDN = {"name": "vdn", "style_size": 4, "style_width": 2, "generator_width": 8, "critic_width": 1, "critic_every": 2}
+LIGHT = {**VDN, "preset": "light"}
+AUGLEARN = {"name": "auglearn", "inner_steps": 2}
 RUNS = {
-    **{name: {"name": name} for name in METHODS if name != "vdn"},
-    "auglearn": {"name": "auglearn", "inner_steps": 2},
-    "vdn_paper": {**VDN, "networks": "paper"},
-    "vdn_compact": {**VDN, "networks": "compact", "regularizer": "reparameterized", "content": "detached"},
+    **{name: {"name": name} for name in ("erm", "dann", "dsu", "fact", "groupdro", "mixup", "rsc", "irm", "mldg")},
+    "ddaig": {"name": "ddaig", "width": 4},
+    "auglearn": {**AUGLEARN, "residual": True, "recolour": True, "augmented_share": 1.0},
+    "auglearn_f": {**AUGLEARN, "space": "frequency", "whiten": True, "restrained": False, "hold_out": False},
+    "auglearn_over_vdn": {**AUGLEARN, "base": LIGHT},
+    "vdn_light": LIGHT,
+    "vdn_paper": {**VDN, "networks": "paper", "reconstruction": "perceptual", "gan_loss": "hinge", "r1_weight": 1.0},
+    "vdn_compact": {**VDN, "networks": "compact", "regularizer": "reparameterized", "content": "negated"},
     "vdn_guided": {**VDN, "networks": "guided", "regularizer": "none", "gan_loss": "hinge"},
 }
 TINY = {
@@ -55,7 +62,7 @@ def write_images():
                 Image.fromarray(pixels.astype(np.uint8)).save(f"images/{domain}/{name}/{number}.png")
 
 
-def sparse_critic(*arguments, build=vdn_paper.content_critic):
+def sparse_critic(*arguments, build=paper.content_critic):
     """Its width is fixed at 512. Units that start dead stay so, and their zeros take no room in the archive."""
     critic = build(*arguments)
     first, first_bias, second, *rest = critic.get_weights()
@@ -74,14 +81,15 @@ def write_run(name, images):
             shutil.copytree(run.path, Path("stopped", name))
 
     Path(f"{name}.toml").write_text(tomli_w.dumps({**TINY, "method": RUNS[name]}))
-    with patch.object(checkpoints, "save", save_and_copy), patch.object(vdn_paper, "content_critic", sparse_critic):
+    with patch.object(checkpoints, "save", save_and_copy), patch.object(paper, "content_critic", sparse_critic):
         dgtf.train(f"{name}.toml", out=run.path)
     outputs, method = {"images": images, "logits": run.load_classifier()(images)}, run.load_method()
-    if name == "auglearn":
-        outputs["augmented"] = method.augmenter(images)
-    elif method is not None:
-        outputs["swapped"] = method.swap_styles(images, images[::-1])
-    np.savez(run.path / "outputs.npz", **outputs)
+    if hasattr(method, "augmenter"):
+        with method.sandbox("answers"):
+            outputs["augmented"] = method.augmenter(images)
+    if hasattr(vdn := getattr(method, "base", method), "swap_styles"):
+        outputs["swapped"] = vdn.swap_styles(images, images[::-1])
+    np.savez(f"{name}.npz", **outputs)
 
 
 def write_all():
@@ -91,14 +99,16 @@ def write_all():
         write_run(name, images)
     dgtf.export("finished/erm", "export")
     dgtf.export("finished/erm", "export", format="tflite")
+    dgtf.adapt("finished/erm", data="images/red", labelled=True, out="adapted")
     main(["sweep", "--recipe", "erm.toml", "--target", "red", "--seeds", "0", "--out", "sweep"])
     main(["tune", "--recipe", "erm.toml", "--trials", "1", "--out", "tuning"])
 
 
 def pack(root, archive):
-    for pattern in ("logs", "savedmodel"):
-        for folder in list(root.rglob(pattern)):
-            shutil.rmtree(folder)
+    for folder in {*root.rglob("logs"), *root.rglob("savedmodel")} - {root / "finished/erm/savedmodel"}:
+        shutil.rmtree(folder)
+    for name in ("vdn_paper", "vdn_guided", "auglearn_f", "auglearn_over_vdn"):  # Large, and like the others.
+        shutil.rmtree(root / "stopped" / name)
     for path in [*root.glob("finished/*/*.png"), *root.rglob(".lock"), *root.rglob(".claim")]:
         path.unlink()
     for path in [*root.rglob("*.toml"), *root.rglob("*.json")]:
@@ -109,7 +119,6 @@ def pack(root, archive):
 
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
-    (here / f"{dgtf.__version__}.txt").write_text("".join(f"{line}\n" for line in sorted(interface(inherited=False))))
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         write_all()
         pack(Path.cwd(), here / f"{dgtf.__version__}.tar.xz")

@@ -14,9 +14,7 @@ from tests.helpers import TINY_VDN, flat, random_batch, tiny_classifier
 SAMPLES = 12
 METHODS = {
     "erm": lambda classifier: dgtf.ERM(classifier, perturb=dgtf.NegateChannels()),
-    "vdn": lambda classifier: dgtf.VDN(
-        classifier, num_domains=3, networks="compact", critic_every=1, content="negated", **TINY_VDN
-    ),
+    "vdn": lambda classifier: dgtf.VDN(classifier, num_domains=3, **TINY_VDN),
     "auglearn": lambda classifier: dgtf.AugLearn(
         classifier, num_domains=3, inner_steps=1, neumann_terms=2, neumann_step=0.1, augmented_share=1.0
     ),

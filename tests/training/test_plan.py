@@ -85,7 +85,7 @@ def many_sites(tmp_path_factory):
         pytest.param(
             {"name": "auglearn", "inner_steps": 2, "base": {"name": "coral"}}, "coral", marks=pytest.mark.slow
         ),
-        pytest.param({"name": "vdn", "networks": "compact", **TINY_VDN}, "reg", marks=pytest.mark.slow),
+        pytest.param({"name": "vdn", **TINY_VDN}, "reg", marks=pytest.mark.slow),
     ],
 )
 def test_thirty_small_sites_give_every_methods_loss_something_to_work_with(many_sites, method, term):

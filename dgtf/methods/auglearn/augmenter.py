@@ -15,29 +15,18 @@ _CONTRAST = 0.7
 class Augmenter(keras.Model):
     """RGB in 0..255 in, the same scale out, at any size.
 
+    Without noise, one set of weights is one style. So each image draws its own gain, around 1, for each of the last
+    eight features. The weights decide what those features show, and thereby both a copy's look and what varies in it.
+
+    A truncated hypergradient rewards whatever makes the classifier's gradient large, and a free UNet obliges with
+    checkerboards of ever greater contrast. Both are taken away, without a parameter.
+
     It keeps full precision under any policy: it is tiny, and its gradient is a second derivative.
-
-    A truncated hypergradient rewards whatever makes the classifier's gradient large, and a free UNet
-    obliges with checkerboards of ever greater contrast. `restrained` takes both away, without a parameter.
-
-    Without noise, one set of weights is one style at a time. `recolour` gives each image its own random mix of the
-    UNet's channels. It comes after the weights, so that they choose what a copy shows and not its colours.
-
-    A spectrum's lowest frequencies dwarf the rest, which one set of filters cannot serve. `whiten` evens them out.
     """
 
-    def __init__(
-        self,
-        *,
-        frequency: bool = False,
-        whiten: bool = False,
-        residual: bool = False,
-        restrained: bool = True,
-        recolour: bool = False,
-    ) -> None:
+    def __init__(self, *, frequency: bool = False, spread: float = 1.0) -> None:
         super().__init__(name="augmenter", dtype=keras.config.floatx())
-        self.frequency, self.whiten, self.residual, self.restrained = frequency, whiten, residual, restrained
-        self.noise = Noise() if recolour else None
+        self.frequency, self.spread, self.noise = frequency, spread, Noise()
         self.down, self.bottom, self.top = self._block(3, 8), self._block(8, 16), self._block(8, 8)
         self.up = layers.Conv2DTranspose(8, 3, strides=2, padding="same", dtype=self.dtype)
         self.to_rgb = layers.Conv2D(3, 1, dtype=self.dtype)
@@ -52,28 +41,18 @@ class Augmenter(keras.Model):
     def unet(self, x: tf.Tensor) -> tf.Tensor:
         skip = self.down(x)
         deep = self.up(self.bottom(tf.nn.max_pool2d(skip, 2, 2, "SAME")))
-        if self.restrained:
-            deep = tf.nn.avg_pool2d(deep, 2, 1, "SAME")  # Cancels the transposed convolution's checkerboard.
-        return self.to_rgb(self.top(skip + deep[:, : x.shape[1], : x.shape[2]]))
+        deep = tf.nn.avg_pool2d(deep, 2, 1, "SAME")  # Cancels the transposed convolution's checkerboard.
+        hidden = self.top(skip + deep[:, : x.shape[1], : x.shape[2]])
+        return self.to_rgb(hidden * (1 + self.spread * tf.cast(self.noise.normal([batch_size(x), 1, 1, 8]), x.dtype)))
 
     def _unet_on_spectrum(self, x: tf.Tensor) -> tf.Tensor:
-        gains = _whitening_gains(x.shape[1], x.shape[2]) if self.whiten else 1.0
+        gains = whitening_gains(x.shape[1], x.shape[2])
         return inverse_dct(self.unet(dct(x) * gains) / gains)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         x = tf.cast(images, self.dtype) / 127.5 - 1
         drawn = self._unet_on_spectrum(x) if self.frequency else self.unet(x)
-        if self.noise:
-            drawn = _mix_channels(drawn, self.noise.normal([batch_size(drawn), 3, 3]))
-        if self.restrained:
-            drawn = _at_fixed_contrast(drawn)
-        if self.residual:
-            drawn = (x + drawn) / 2 if self.restrained else x + drawn
-        return (drawn + 1) * 127.5
-
-
-def _mix_channels(images: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
-    return tf.einsum("bhwc,bcd->bhwd", images, tf.cast(matrices, images.dtype))
+        return (_at_fixed_contrast(drawn) + 1) * 127.5
 
 
 def _at_fixed_contrast(images: tf.Tensor) -> tf.Tensor:
@@ -84,7 +63,7 @@ def _at_fixed_contrast(images: tf.Tensor) -> tf.Tensor:
     return tf.transpose(tf.tanh(gain * centred), [0, 2, 3, 1])
 
 
-def _whitening_gains(height: int, width: int) -> np.ndarray:
+def whitening_gains(height: int, width: int) -> np.ndarray:
     """A natural image's coefficients grow with its side, and fall as one over their frequency."""
     rows, columns = np.ogrid[:height, :width]
     return (4 * (1 + np.hypot(rows, columns)) / np.sqrt(height * width))[..., None]

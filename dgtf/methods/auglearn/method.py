@@ -41,6 +41,7 @@ class AugLearn(Method):
     """
 
     Settings = AugLearnSettings
+    keras_package = "dgtf.2"
     needs_balanced_batches = True
     settings: AugLearnSettings
 
@@ -58,13 +59,14 @@ class AugLearn(Method):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         sources, target = self.split_episode(self.start_step(data))
-        batch, shift = self.training_batch(sources)
-        self.base.train_step((batch if self.settings.hold_out else batch.joined(target)).pack())
-        self.log(shift=shift)
+        # The augmenter moves first, while the classifier has not yet trained on these images of the pseudo target.
         if self.settings.learning == "implicit":
             self.every(self.settings.inner_steps, partial(self._hyper_step, sources, target))
         elif self.settings.learning == "direct":
             self.every(self.settings.inner_steps, partial(self._direct_step, target))
+        batch, shift = self.training_batch(sources)
+        self.base.train_step(batch.joined(target).pack())
+        self.log(shift=shift)
         self.step.assign_add(1)
         return self.get_metrics_result()
 
@@ -86,7 +88,7 @@ class AugLearn(Method):
             chosen = sources.take(self.noise.some(sources.images, self.settings.augmented_share))
             copies = chosen.with_images(self.augmenter(chosen.images))
         shift = tf.reduce_mean(tf.abs(copies.images - chosen.images))
-        return (sources.joined(copies) if self.settings.keep_raw else copies), shift
+        return sources.joined(copies), shift
 
     def inner_loss(self, sources: Batch) -> tf.Tensor:
         with self.sandbox("inner"):
@@ -134,17 +136,10 @@ class AugLearn(Method):
         return {"augmented": {"raw": images, "augmented": self.augmenter(images)}, **self.base.illustrate(images)}
 
     def create_networks(self) -> None:
-        settings = self.settings
-        self.augmenter = Augmenter(
-            frequency=settings.space == "frequency",
-            whiten=settings.whiten,
-            residual=settings.residual,
-            restrained=settings.restrained,
-            recolour=settings.recolour,
-        )
+        self.augmenter = Augmenter(frequency=self.settings.space == "frequency", spread=self.settings.spread)
 
     def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
-        default = partial(keras.optimizers.AdamW, 1e-2, weight_decay=1.0, beta_1=0.5)
+        default = partial(keras.optimizers.Adam, 2e-3)
         return {"augmenter": (default, self.augmenter.trainable_weights), **self.base.auxiliary_groups()}
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, metrics: Any = None, **kwargs: Any) -> None:

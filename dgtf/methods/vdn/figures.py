@@ -26,7 +26,7 @@ def interpolations(vdn: VDN, images: np.ndarray, domains: np.ndarray) -> Rows:
         own, other = vdn.style_encoder(pair.astype(np.float32)).numpy()
         styles = np.linspace(own, other, 7, dtype=np.float32)
         copies = np.repeat(pair[:1].astype(np.float32), len(styles), axis=0)
-        drawn = vdn.draw(copies, vdn.encode_content(copies).numpy(), styles)
+        drawn = vdn.draw(copies, styles)
         rows[f"{start[:13]} to {end[:13]}"] = [pair[0], *drawn, pair[1]]
     return rows
 

@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
+_LARGEST_SCORE = 3.0
+
 
 def conv(x: Any, filters: int, size: int, stride: int = 1, activation: str | None = None) -> Any:
     """A convolution padded evenly on all sides: with a stride, Keras's "same" is lopsided."""
@@ -24,8 +26,14 @@ def image_input(size: tuple[int, int]) -> tuple[Any, Any]:
 def image_output(x: Any, size: tuple[int, int]) -> Any:
     """RGB in 0..255 from unbounded values, at `size`."""
     # In bfloat16, tanh rounds to 1 from 3.5 on. Its slope is then zero, and a generator that overshoots stays blank.
-    bounded = layers.Activation("tanh", dtype=keras.config.floatx())(x)
-    return resampled(layers.Rescaling(127.5, 127.5, dtype=keras.config.floatx())(bounded), size)
+    squashed = layers.Activation("tanh", dtype=keras.config.floatx())(x)
+    return resampled(layers.Rescaling(127.5, 127.5, dtype=keras.config.floatx())(squashed), size)
+
+
+def bounded(score: Any) -> Any:
+    """Dc's score. Without a bound Ec and Dc race each other, and `reg` grows until the classifier is at chance."""
+    dtype = keras.config.floatx()
+    return layers.Rescaling(_LARGEST_SCORE, dtype=dtype)(layers.Activation("softsign", dtype=dtype)(score))
 
 
 def resampled(x: Any, size: tuple[int, int]) -> Any:
@@ -97,45 +105,3 @@ class Resample(Stateless):
 class ReflectAndPool(Stateless):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.avg_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT"), 3, 2, "VALID")
-
-
-class PixelShuffle(Stateless):
-    """Trades four channels for twice the height and width."""
-
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.depth_to_space(x, 2)
-
-
-class ColourMoments(Stateless):
-    """Each channel's mean, deviation and skew. The skew tells light on dark from dark on light."""
-
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        pixels = tf.transpose(tf.reshape(x, [-1, x.shape[1] * x.shape[2], 3]), [0, 2, 1])
-        mean = tf.reduce_mean(pixels, 2)
-        centred = pixels - mean[..., None]
-        deviation = tf.sqrt(tf.reduce_mean(tf.square(centred), 2) + 1e-3)
-        skew = tf.reduce_mean(tf.square(centred) * centred, 2) / deviation**3
-        return tf.concat([mean, deviation, tf.tanh(skew)], axis=1)
-
-
-class Palette(Stateless):
-    """Turns maps into RGB by each sample's own matrix, whose last row is the background."""
-
-    def call(self, maps: tf.Tensor, colours: tf.Tensor) -> tf.Tensor:
-        _, height, width, count = maps.shape
-        colours = tf.reshape(colours, [-1, count + 1, 3])
-        pixels = tf.reshape(maps, [-1, height * width, count]) @ colours[:, :-1] + colours[:, -1:]
-        return tf.reshape(pixels, [-1, height, width, 3])
-
-
-class BrightnessAndOutlines(Stateless):
-    """Two colourless maps at a fixed contrast: an image's brightness, and how steeply it changes."""
-
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        grey = tf.tensordot(x, tf.constant([0.299, 0.587, 0.114], x.dtype), 1)
-        padded = tf.pad(grey, [[0, 0], [1, 1], [1, 1]], "SYMMETRIC")
-        down, across = padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1], padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]
-        maps = tf.stack([grey, tf.sqrt(tf.square(down) + tf.square(across) + 1e-4)], axis=1)
-        centred = maps - tf.reduce_mean(maps, [2, 3], keepdims=True)
-        gain = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), [2, 3], keepdims=True) + 1e-4)
-        return tf.transpose(centred * gain, [0, 2, 3, 1])

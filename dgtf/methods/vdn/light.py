@@ -1,16 +1,18 @@
 """The networks of the light design: an Ed, G, Dx and Dc that learn in a few hundred steps."""
 
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras import layers
 
-from dgtf.methods.vdn.layers import LeakyReLU, Stateless, conv, doublings, image_input, resampled
+from dgtf.augment.noise import Noise
+from dgtf.methods.vdn.design import Design
+from dgtf.methods.vdn.layers import LeakyReLU, Stateless, bounded, conv, doublings, image_input, resampled
 from dgtf.methods.vdn.losses import channel_statistics, spatial_mean
 
 _COLOUR_NUMBERS = 15
-_LARGEST_SCORE = 3.0
 
 
 def style_encoder(size: tuple[int, int], style_size: int, width: int) -> keras.Model:
@@ -58,8 +60,31 @@ def content_critic(channels: int, num_domains: int) -> keras.Model:
     pairs = keras.Input((channels + num_domains,))
     x = layers.Dense(64, activation="relu", dtype=dtype)(StandardiseBatch(dtype=dtype)(pairs[:, :channels]))
     score = layers.Dot(1, dtype=dtype)([layers.Dense(num_domains, dtype=dtype)(x), pairs[:, channels:]])
-    bounded = layers.Rescaling(_LARGEST_SCORE, dtype=dtype)(layers.Activation("softsign", dtype=dtype)(score))
-    return keras.Model(pairs, bounded, name="content_critic")
+    return keras.Model(pairs, bounded(score), name="content_critic")
+
+
+def codes_and_prior(codes: tf.Tensor, _: Noise) -> tuple[tf.Tensor, tf.Tensor]:
+    """Against their own mixture, the codes' divergence is the information that they hold about the domain."""
+    # Their length is fixed, or the encoder could outrun the critic by growing them.
+    codes = tf.math.l2_normalize(codes, axis=1) * codes.shape[1] ** 0.5
+    return codes, tf.stop_gradient(codes)
+
+
+DESIGN = Design(
+    style_encoder,
+    generator,
+    image_critic,
+    content_critic,
+    codes_and_prior,
+    stride=4,
+    style_size=16,
+    style_share=1 / 3,
+    generator_optimizer=partial(keras.optimizers.Adam, 3e-3, beta_1=0.8),
+    critic_optimizer=partial(keras.optimizers.Adam, 1e-3, beta_1=0.5),  # As fast as a new G, they drive it to blanks.
+    critic_every=1,
+    penalises_slope=False,
+    remedy="Lower method.gan_weight, or raise method.warmup_steps.",
+)
 
 
 def _embed_patches(x: Any, filters: int) -> Any:

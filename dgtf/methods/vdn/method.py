@@ -9,35 +9,30 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from dgtf.augment.appearance import NegateChannels
 from dgtf.augment.noise import batch_size
 from dgtf.errors import InputError
 from dgtf.methods.catalogue import register_method
-from dgtf.methods.vdn import compact, light, paper
+from dgtf.methods.vdn import light, paper
 from dgtf.methods.vdn import losses as vdn_losses
+from dgtf.methods.vdn.design import Design
 from dgtf.methods.vdn.settings import VDNSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import early_stages, warn_if_frozen
 from dgtf.stepping.method import Losses, Method
 
-_PAPERS_OPTIMIZER = partial(keras.optimizers.RMSprop, 5e-5, rho=0.99, epsilon=1e-16)
-_adam = partial(partial, keras.optimizers.Adam, beta_1=0.5)
-# The generator's and the critics', unless `compile` is given others. Critics as fast as a new G can drive it to blanks.
-_OPTIMIZERS = {
-    "paper": (_PAPERS_OPTIMIZER, _PAPERS_OPTIMIZER),
-    "light": (_adam(3e-3, beta_1=0.8), _adam(1e-3)),
-    "compact": (_adam(3e-3), _adam(1e-3)),
-    "guided": (_adam(3e-3), _adam(3e-3)),
-}
+_DESIGNS = {"light": light.DESIGN, "paper": paper.DESIGN}
 # A generator that still leaves this much of the images' variance after so many steps is not learning.
 _MOST_UNEXPLAINED, _STEPS_TO_LEARN = 0.8, 200
+_RESTYLE_WEIGHT = 0.5
 
 
 @dataclass
 class VDNLosses(Losses):
-    swap_scores: tf.Tensor | None = None  # Kept for the critic's own loss, which saves it a pass.
-    redrawn: tf.Tensor | None = None  # The positions of the images that were, unless all.
-    unexplained: tf.Tensor | None = None
+    """With what the critics' loss and the logs reuse of the pass."""
+
+    images: tf.Tensor | None = None
+    rebuilt: tf.Tensor | None = None
+    swap_scores: tf.Tensor | None = None
 
 
 @register_method("vdn")
@@ -45,17 +40,17 @@ class VDN(Method):
     """Separates content from style, and trains the classifier on images with their styles swapped.
 
     The classifier is split into a content encoder (the paper's Ec) and the rest (Et). Beside it are a
-    `style_encoder` (Ed), a `generator` (G), an `image_critic` (Dx), a `content_critic` (Dc) and a
-    frozen `perceptual` network (Ep).
+    `style_encoder` (Ed), a `generator` (G), an `image_critic` (Dx) and a `content_critic` (Dc).
 
     Example:
-        method = dgtf.VDN(classifier, num_domains=3, preset="light")
+        method = dgtf.VDN(classifier, num_domains=3)
         method.compile("adam", metrics=["accuracy"])
         method.fit(batches)
         restyled = method.swap_styles(content_images, style_images)
     """
 
     Settings = VDNSettings
+    keras_package = "dgtf.2"
     settings: VDNSettings
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -73,15 +68,15 @@ class VDN(Method):
 
         self.descend(tape, loss, "classifier", "generator")
         if self.group("critic")[1]:
-            self.every(self.settings.critic_every, update_critics)
-        if losses.unexplained is not None:
-            self.log(unexplained=losses.unexplained)
+            self.every(self.design.critic_every, update_critics)
+        if self.settings.posterior:
+            self.log(unexplained=vdn_losses.unexplained_share(losses.images, losses.rebuilt))
         return self.finish_step(batch, loss, losses)
 
     def compute_losses(self, batch: Batch) -> VDNLosses:
         """What the classifier, the style encoder and the generator descend."""
-        settings, terms = self.settings, {}
-        content = self.encode_content(self.perturbed(batch.images), training=True)
+        settings, terms, images = self.settings, {}, self.perturbed(batch.images)
+        content = self.encode_content(images, training=True)
         if settings.regularizer == "adversarial":
             terms["reg"] = self._estimate_divergence(content, batch.domains)
         elif settings.regularizer == "reparameterized":
@@ -91,26 +86,20 @@ class VDN(Method):
         if not settings.posterior:
             return VDNLosses(terms, logits)
 
-        redrawn = self.noise.some(content, settings.swap_share) if settings.swap_share < 1 else None
-        if redrawn is not None:
-            batch, content = batch.take(redrawn), tf.gather(content, redrawn)
-        content = self._content_to_draw(batch.images, content)
-        style = self.style_encoder(batch.images)
-        partners = self.noise.partners(style)
-        rebuilt = self.draw(batch.images, content, style)
-        swapped = self.draw(batch.images, content, tf.gather(style, partners))
+        style, partners = self.style_encoder(images), self._partners_from_other_domains(batch.domains)
+        rebuilt = self.generator([content, style])
+        swapped = self.generator([content, tf.gather(style, partners)])
         swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
-        terms["rec"] = self._distance(batch.images, rebuilt)
+        terms["rec"] = self._distance(images, rebuilt)
         terms["gan"] = -tf.reduce_mean(swap_scores)
-        if settings.restyle_weight:
-            found, own = (tf.cast(z, self.dtype) for z in (self._content_by_fixed_encoder(swapped), content))
-            terms["restyle"] = vdn_losses.restyling_error(found, tf.stop_gradient(own), partners)
+        found, own = (tf.cast(each, self.dtype) for each in (self._content_by_fixed_encoder(swapped), content))
+        terms["restyle"] = vdn_losses.restyling_error(found, tf.stop_gradient(own), partners)
         if settings.swap_weight:
             # Only real images are seen at test time, so only they shape the batch-norm statistics.
             with self.sandbox("swapped"):
-                examples = swapped if settings.task_trains_generator else tf.stop_gradient(swapped)
-                terms["task_swapped"] = self.task_loss(batch, self.classifier(examples, training=True))
-        return VDNLosses(terms, logits, swap_scores, redrawn, vdn_losses.unexplained_share(batch.images, rebuilt))
+                swapped_logits = self.classifier(tf.stop_gradient(swapped), training=True)
+            terms["task_swapped"] = self.task_loss(batch, swapped_logits)
+        return VDNLosses(terms, logits, images, rebuilt, swap_scores)
 
     def compute_critic_losses(self, batch: Batch, losses: VDNLosses) -> dict[str, tf.Tensor]:
         """What the two critics descend."""
@@ -118,30 +107,26 @@ class VDN(Method):
         if self.settings.regularizer == "adversarial":
             terms["content_critic"] = -losses.terms["reg"]
         if self.settings.posterior:
-            batch = batch if losses.redrawn is None else batch.take(losses.redrawn)
             judge = partial(self._judge, domains=batch.domains)
-            if self.settings.r1_weight:
-                real_scores, terms["r1"] = vdn_losses.scores_and_r1(judge, batch.images)
+            if self.design.penalises_slope:
+                real_scores, terms["r1"] = vdn_losses.scores_and_r1(judge, losses.images)
             else:
-                real_scores = judge(batch.images)
-            hinge = self.settings.gan_loss == "hinge"
-            terms["image_critic"] = vdn_losses.critic_loss(real_scores, losses.swap_scores, hinge=hinge)
+                real_scores = judge(losses.images)
+            terms["image_critic"] = vdn_losses.hinge_loss(real_scores, losses.swap_scores)
         return terms
 
     def weighted(self, terms: dict[str, tf.Tensor]) -> tf.Tensor:
-        settings = self.settings
-        warmth = self._warmth()
-        ramp = warmth * self.ramp(*settings.swap_ramp) if settings.posterior and settings.swap_weight else 0.0
+        settings, warmth = self.settings, self._warmth()
         weights = {
-            "task": 1 + ramp * (settings.real_weight - 1),
-            "task_swapped": ramp * settings.swap_weight,
+            "task": 1.0,
+            "task_swapped": warmth * settings.swap_weight,
             "reg": warmth * settings.reg_weight,
             "rec": settings.rec_weight,
-            "restyle": settings.restyle_weight,
+            "restyle": _RESTYLE_WEIGHT,
             "gan": warmth * settings.gan_weight,
             "content_critic": settings.reg_weight,
             "image_critic": settings.gan_weight,
-            "r1": settings.gan_weight * settings.r1_weight,
+            "r1": settings.gan_weight,
         }
         return tf.add_n([weights[name] * term for name, term in terms.items()])
 
@@ -153,16 +138,15 @@ class VDN(Method):
         """The paper's zc."""
         return self.classifier.up_to(self.split, images, training=training)
 
-    def draw(self, images: tf.Tensor, content: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
-        """G(zc, zd). Only the guided generator looks at the `images` that `content` came from."""
-        return self.generator([content, style, images] if self.settings.networks == "guided" else [content, style])
+    def draw(self, images: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
+        """G(Ec(images), style)."""
+        return self.generator([self.encode_content(images), style])
 
     def swap_styles(self, content_images: tf.Tensor, style_images: tf.Tensor) -> tf.Tensor:
         """Each content image, drawn in the style of its counterpart. All are RGB in 0..255."""
         if not self.settings.posterior:
             raise InputError("With posterior=False, VDN has no generator to swap styles with.")
-        style = self.style_encoder(tf.cast(style_images, self.dtype))
-        return self.draw(tf.cast(content_images, self.dtype), self.encode_content(content_images), style)
+        return self.draw(content_images, self.style_encoder(tf.cast(style_images, self.dtype)))
 
     def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
         if not self.settings.posterior:
@@ -174,13 +158,9 @@ class VDN(Method):
     def diagnose(self, logs: Mapping[str, float]) -> list[str]:
         if logs.get("unexplained", 0) < _MOST_UNEXPLAINED or self.step.numpy() < _STEPS_TO_LEARN:
             return []
-        if self.settings.networks == "light":
-            remedy = "Lower method.gan_weight, or raise method.warmup_steps."
-        else:
-            remedy = 'The preset "light", as in the recipe pacs_vdn, learns in a few hundred steps.'
         return [
             "VDN's generator is not learning: its rebuilt images are hardly better than flat colour (the log "
-            f"'unexplained' is over {_MOST_UNEXPLAINED}), so its swaps are likely to do harm. {remedy}"
+            f"'unexplained' is over {_MOST_UNEXPLAINED}), so its swaps are likely to do harm. {self.design.remedy}"
         ]
 
     def _warmth(self) -> tf.Tensor:
@@ -190,15 +170,13 @@ class VDN(Method):
             return tf.ones((), self.dtype)
         return tf.clip_by_value(tf.cast(self.step, self.dtype) / steps - 1, 0, 1)
 
+    def _partners_from_other_domains(self, domains: tf.Tensor) -> tf.Tensor:
+        """For each image, the position of a random one of another domain, if the batch has any."""
+        is_other = tf.cast(domains[:, None] != domains, tf.float32)
+        return tf.argmax(is_other + self.noise.uniform([batch_size(domains)] * 2), axis=1, output_type=tf.int32)
+
     def _estimate_divergence(self, content: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
-        codes = tf.reduce_mean(tf.cast(content, self.dtype), axis=[1, 2])
-        if self.settings.prior == "marginal":
-            # Against their own mixture, the codes' divergence is the information that they hold about the domain.
-            # Their length is fixed, or the encoder could outrun the critic by growing them.
-            codes = tf.math.l2_normalize(codes, axis=1) * codes.shape[1] ** 0.5
-            prior = tf.stop_gradient(codes)
-        else:
-            prior = tf.cast(self.noise.normal([batch_size(codes), codes.shape[1]]), self.dtype)
+        codes, prior = self.design.codes_and_prior(tf.reduce_mean(tf.cast(content, self.dtype), [1, 2]), self.noise)
         prior_domains = self.noise.below(self.num_domains, [batch_size(codes)])
         labels = tf.one_hot(tf.concat([domains, prior_domains], 0), self.num_domains, dtype=self.dtype)
         scores = self.content_critic(tf.concat([tf.concat([codes, prior], 0), labels], 1), training=True)
@@ -209,18 +187,6 @@ class VDN(Method):
         log_variance = tf.clip_by_value(self.log_variance(mean), -20, 10)
         sample = mean + tf.exp(log_variance / 2) * tf.cast(self.noise.normal(tf.shape(mean)), self.dtype)
         return vdn_losses.gaussian_kl(mean, log_variance), sample
-
-    def _content_to_draw(self, images: tf.Tensor, content: tf.Tensor) -> tf.Tensor:
-        if self.settings.content == "shared":
-            # It comes from the perturbed image, so the generator learns to undo `perturb` too.
-            return content
-        if self.settings.content == "negated":
-            # Light and dark are then no use to the generator unless it takes them from the style.
-            with self.sandbox("negated"):
-                content = self.encode_content(self.negate(images, training=True), training=True)
-        elif self.settings.content == "plain":
-            content = self._content_by_fixed_encoder(images)
-        return tf.stop_gradient(content)
 
     def _content_by_fixed_encoder(self, images: tf.Tensor) -> tf.Tensor:
         """A loss on it teaches whatever drew `images`, and leaves the classifier alone."""
@@ -234,13 +200,14 @@ class VDN(Method):
         return tf.reduce_sum(tf.cast(self.image_critic(images), self.dtype) * chosen, axis=-1)
 
     def _distance(self, images: tf.Tensor, rebuilt: tf.Tensor) -> tf.Tensor:
-        if self.settings.reconstruction == "perceptual":
-            own, other = (tf.cast(self.perceptual(each, training=False), self.dtype) for each in (images, rebuilt))
-            return tf.reduce_mean(tf.abs(own - other))
-        errors = (images - rebuilt) / 127.5
-        if self.settings.reconstruction == "rms":
-            return vdn_losses.root_mean_square(errors)
-        return tf.reduce_mean(tf.abs(errors))
+        if self.settings.reconstruction == "pixels":
+            return vdn_losses.root_mean_square((images - rebuilt) / 127.5)
+        own, other = (tf.cast(self.perceptual(each, training=False), self.dtype) for each in (images, rebuilt))
+        return tf.reduce_mean(tf.abs(own - other))
+
+    @property
+    def design(self) -> Design:
+        return _DESIGNS[self.settings.networks]
 
     def create_networks(self) -> None:
         settings, size, num_domains = self.settings, self.classifier.image_size, self.num_domains or 0
@@ -250,9 +217,7 @@ class VDN(Method):
         if settings.regularizer != "none":
             warn_if_frozen(self.classifier, self.split, "VDN's regularizer")
         if settings.regularizer == "adversarial":
-            self.content_critic = (light if settings.networks == "light" else paper).content_critic(
-                channels, num_domains
-            )
+            self.content_critic = self.design.content_critic(channels, num_domains)
         elif settings.regularizer == "reparameterized":
             # Noise of unit variance would drown a new network's codes, and the task would never start to learn.
             faint = keras.initializers.Constant(-8)
@@ -260,26 +225,26 @@ class VDN(Method):
                 channels, 1, kernel_initializer="zeros", bias_initializer=faint, dtype=self.dtype
             )
             self.log_variance.build((None, *content_shape))
-        if not settings.posterior:
-            return
-        design = {"paper": paper, "light": light}.get(settings.networks, compact)
-        generator = compact.guided_generator if settings.networks == "guided" else design.generator
-        width = settings.generator_width or channels + settings.style_size
-        self.style_encoder = design.style_encoder(size, settings.style_size, settings.style_width)
-        self.generator = generator(size, content_shape, settings.style_size, width)
-        self.image_critic = design.image_critic(size, num_domains, settings.critic_width)
-        if settings.content == "negated":
-            self.negate = NegateChannels()
-        if settings.reconstruction == "perceptual":
+        if settings.posterior:
+            self.style_encoder, self.generator, self.image_critic = self.drawing_networks(size, content_shape)
+        if settings.posterior and settings.reconstruction == "perceptual":
             self.perceptual = self.classifier.frozen_copy_up_to(self.split)
 
+    def drawing_networks(self, size: tuple[int, int], content_shape: tuple[int, ...]) -> tuple[keras.Model, ...]:
+        """Ed, G and Dx."""
+        design, width = self.design, self.settings.generator_width
+        return (
+            design.style_encoder(size, design.style_size, math.ceil(width * design.style_share)),
+            design.generator(size, content_shape, design.style_size, width),
+            design.image_critic(size, self.num_domains or 0, self.settings.critic_width),
+        )
+
     def _choose_split(self) -> str:
-        """The setting, or else the deepest early stage whose stride is at most 8, or for the light G, 4."""
+        """The setting, or else the deepest early stage that is fine enough for the generator."""
         if self.settings.split != "auto":
             return early_stages(self.classifier, [self.settings.split])[0]
         stages, shapes = early_stages(self.classifier), self.classifier.feature_shapes
-        stride = 4 if self.settings.networks == "light" else 8
-        fine = [name for name in stages if shapes[name][0] >= self.classifier.image_size[0] // stride]
+        fine = [name for name in stages if shapes[name][0] >= self.classifier.image_size[0] // self.design.stride]
         return fine[-1] if fine else stages[0]
 
     def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
@@ -287,8 +252,7 @@ class VDN(Method):
             networks = [getattr(self, name) for name in names if hasattr(self, name)]
             return [weight for network in networks for weight in network.trainable_weights]
 
-        for_generator, for_critic = _OPTIMIZERS[self.settings.networks]
         return {
-            "generator": (for_generator, weights_of("style_encoder", "generator", "log_variance")),
-            "critic": (for_critic, weights_of("image_critic", "content_critic")),
+            "generator": (self.design.generator_optimizer, weights_of("style_encoder", "generator", "log_variance")),
+            "critic": (self.design.critic_optimizer, weights_of("image_critic", "content_critic")),
         }

@@ -1,15 +1,20 @@
 """VDN's auxiliary networks as the paper's Tables 8 to 11 give them, with their widths as arguments."""
 
+from functools import partial
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import layers
 
+from dgtf.augment.noise import Noise, batch_size
+from dgtf.methods.vdn.design import Design
 from dgtf.methods.vdn.layers import (
     AdaIN,
     LeakyReLU,
     ReflectAndPool,
     adain_block,
+    bounded,
     conv,
     doublings,
     image_input,
@@ -66,4 +71,26 @@ def content_critic(channels: int, num_domains: int) -> keras.Model:
     x = codes = keras.Input((channels + num_domains,))
     for _ in range(2):
         x = layers.Dropout(0.2, dtype=dtype)(layers.Dense(512, activation="relu", dtype=dtype)(x))
-    return keras.Model(codes, layers.Dense(1, dtype=dtype)(x), name="content_critic")
+    return keras.Model(codes, bounded(layers.Dense(1, dtype=dtype)(x)), name="content_critic")
+
+
+def codes_and_prior(codes: tf.Tensor, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
+    return codes, tf.cast(noise.normal([batch_size(codes), codes.shape[1]]), codes.dtype)
+
+
+_RMSPROP = partial(keras.optimizers.RMSprop, 5e-5, rho=0.99, epsilon=1e-16)  # PyTorch's, in Keras's terms.
+DESIGN = Design(
+    style_encoder,
+    generator,
+    image_critic,
+    content_critic,
+    codes_and_prior,
+    stride=8,
+    style_size=128,
+    style_share=1 / 4,
+    generator_optimizer=_RMSPROP,
+    critic_optimizer=_RMSPROP,
+    critic_every=5,
+    penalises_slope=True,
+    remedy='The default, networks = "light", learns in a few hundred steps.',
+)

@@ -1,0 +1,30 @@
+"""What the light networks and the paper's each bring to VDN's one step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import keras
+import tensorflow as tf
+
+from dgtf.augment.noise import Noise
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Design:
+    style_encoder: Callable[[Size, int, int], keras.Model]
+    generator: Callable[[Size, tuple[int, ...], int, int], keras.Model]
+    image_critic: Callable[[Size, int, int], keras.Model]
+    content_critic: Callable[[int, int], keras.Model]
+    codes_and_prior: Callable[[tf.Tensor, Noise], tuple[tf.Tensor, tf.Tensor]]  # The two sides that Dc tells apart.
+
+    stride: int  # The coarsest content that G can draw from.
+    style_size: int
+    style_share: float  # Ed's width over G's.
+
+    generator_optimizer: Callable[[], keras.Optimizer]
+    critic_optimizer: Callable[[], keras.Optimizer]
+    critic_every: int
+    penalises_slope: bool  # Whether Dx has an R1 penalty.
+    remedy: str  # For a G that does not learn.
