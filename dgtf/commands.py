@@ -8,11 +8,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dgtf.data.readers.memory import Data, address_of
 from dgtf.errors import InputError
-from dgtf.recipe.loading import RecipeLike, locate
+from dgtf.recipe.loading import RecipeLike
 from dgtf.recipe.schema import EVERY_TARGET
 from dgtf.runs import Run
-from dgtf.training.request import default_folder, requested_recipe
+from dgtf.training.planning.request import default_folder, requested_recipe
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 def train(
     recipe: RecipeLike,
     *,
-    data: str | Path | None = None,
+    data: Data | None = None,
     target: str | Sequence[str] | None = None,
     seed: int | None = None,
     steps: int | None = None,
@@ -31,6 +32,7 @@ def train(
 ) -> dict[str, Any]:
     """Runs a recipe as `dgtf train` does, and returns the content of the run's `result.json`.
 
+    `data` is a path, or rows with a manifest's columns, such as a list of dictionaries or a DataFrame.
     `target` is a domain, a list of domains to hold out together, or "none". With "all", each domain is
     held out in turn, and the result is that of `dgtf.sweep`.
 
@@ -50,7 +52,7 @@ def sweep(
     recipes: RecipeLike | Iterable[RecipeLike],
     *,
     out: str | Path,
-    data: str | Path | None = None,
+    data: Data | None = None,
     targets: str | Iterable[str] = (),
     seeds: Iterable[int] = (0, 1, 2),
     steps: int | None = None,
@@ -80,6 +82,7 @@ def sweep(
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise InputError(f"jobs must be a whole number from 1; got {jobs!r}.")
     names = [recipes] if isinstance(recipes, RecipeLike) else recipes
+    data = None if data is None else address_of(data)
     loaded = [requested_recipe(name, overrides, data=data, steps=steps) for name in names]
     if variants:
         loaded = [varied for recipe in loaded for varied in vary(recipe, str(variants))]
@@ -98,7 +101,7 @@ def tune(
     recipe: RecipeLike,
     *,
     out: str | Path,
-    data: str | Path | None = None,
+    data: Data | None = None,
     target: str | Sequence[str] | None = None,
     trials: int = 20,
     steps: int | None = None,
@@ -122,7 +125,7 @@ def tune(
     return search(recipe, Path(out).expanduser(), trials, imports or needed_imports([recipe]))
 
 
-def check_data(data: str | Path) -> dict[str, Any]:
+def check_data(data: Data) -> dict[str, Any]:
     """Looks for what would stop training or make its scores mislead, as `dgtf data check` does.
 
     The result has the `counts` of images by domain and then class, the `findings`, and a contact `sheet`
@@ -132,10 +135,10 @@ def check_data(data: str | Path) -> dict[str, Any]:
         for finding in dgtf.check_data("images")["findings"]:
             print(finding["summary"], finding["details"])
     """
-    from dgtf.data import check
+    from dgtf.data.checks import check
     from dgtf.data.opening import open_data
 
-    index = open_data(locate(data))
+    index = open_data(address_of(data))
     report = check.check_data(index)
     by_domain = zip(index.domain_names, report.counts.T.tolist(), strict=True)
     return {
@@ -146,7 +149,7 @@ def check_data(data: str | Path) -> dict[str, Any]:
 
 
 def preview(
-    recipe: RecipeLike, *, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None
+    recipe: RecipeLike, *, data: Data | None = None, overrides: Mapping[str, Any] | None = None
 ) -> "Image.Image":
     """What a recipe's `[data]` keys do to some of its source images, as `dgtf data preview` draws it.
 
@@ -154,7 +157,7 @@ def preview(
         dgtf.preview("custom_microscopy", data="images").save("preview.png")
     """
     recipe = requested_recipe(recipe, overrides, data=data)
-    from dgtf.training import augmentation
+    from dgtf.training.building import augmentation
 
     return augmentation.preview(recipe)
 
@@ -169,13 +172,13 @@ def doctor() -> dict[str, Any]:
         for problem in dgtf.doctor()["problems"]:
             print(problem["summary"], problem["remedy"])
     """
-    from dgtf.training.doctor import examine
+    from dgtf.installation.doctor import examine
 
     return asdict(examine())
 
 
 def register_tfds() -> list[str]:
     """Lets `tfds.load` serve the five benchmarks, and gives their names. It needs the `tfds` extra."""
-    from dgtf.data import tfds_builders
+    from dgtf.data.known import tfds_builders
 
     return tfds_builders.register_tfds()

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -45,6 +46,14 @@ def cached_folder(name: str, identity: object, fill: Callable[[Path], object]) -
                 partial.mkdir()
                 fill(partial)
     return folder
+
+
+def forget_unused(folder: Path) -> None:
+    """Deletes the files of a cache that nothing has touched for a month."""
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):  # Another process may be doing the same.
+            if path.stat().st_mtime < time.time() - 30 * 24 * 3600:
+                path.unlink()
 
 
 def stamp(path: Path) -> tuple[object, ...]:

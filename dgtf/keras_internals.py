@@ -54,6 +54,11 @@ def has_own_trainable_weights(layer: keras.Layer) -> bool:
     return bool(layer._trainable_variables)
 
 
+def seed_states(layer: keras.Layer) -> list[keras.Variable]:
+    """The state of every seed generator in it, such as dropout's."""
+    return [variable for variable in layer.variables if variable.name == "seed_generator_state"]
+
+
 def layer_calls(model: keras.Layer) -> list:
     """The calls that make up a functional model, in order, less its inputs. Empty for any other layer."""
     graph = model._functional if isinstance(model, keras.Sequential) else model

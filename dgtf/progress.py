@@ -16,10 +16,7 @@ def _silent(title: str, total: int, done: int) -> Iterator[Advance]:
 
 
 display: ContextVar[Callable[[str, int, int], AbstractContextManager[Advance]]] = ContextVar("display", default=_silent)
-
-
-def is_shown() -> bool:
-    return display.get() is not _silent
+is_drawn = ContextVar("is_drawn", default=False)  # As bars, on a terminal.
 
 
 def task(title: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:

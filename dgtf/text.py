@@ -28,3 +28,10 @@ def latex_table(table: list[list[str]]) -> str:
     header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in table)
     opening = r"\begin{tabular}{l" + "r" * (len(table[0]) - 1) + "}"
     return "\n".join([opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"

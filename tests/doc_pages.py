@@ -20,7 +20,7 @@ from dgtf.experiments.sweep import plan_sweep, vary
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 from dgtf.settings.models import PRETRAINED
-from dgtf.training.request import requested_recipe
+from dgtf.training.planning.request import requested_recipe
 from tests.deploy.stand_in import StandIn
 from tests.helpers import command, write_domains, write_image
 
@@ -109,8 +109,8 @@ def _sites(_):
 
 
 def _pacs_in_tfds(reader):
-    from dgtf.data.benchmarks import BENCHMARKS
-    from dgtf.data.tfds_library import tfds
+    from dgtf.data.known.benchmarks import BENCHMARKS
+    from dgtf.data.known.tfds_library import tfds
 
     reader.patch.setenv("TFDS_DATA_DIR", str(Path("tfds").resolve()))
     reader.patch.setattr(tfds.core.constants, "DATA_DIR", os.environ["TFDS_DATA_DIR"])

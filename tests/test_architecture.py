@@ -6,8 +6,11 @@ import pytest
 
 import dgtf
 
-ORDER = "errors text findings progress files records quiet keras_internals settings augment networks stepping"
-ORDER += " methods migration recipe data runs destinations evaluation deploy training sites experiments commands cli __main__"
+ORDER = (
+    "registration errors text findings progress files records quiet keras_internals settings augment networks stepping"
+)
+ORDER += " methods migration recipe data runs destinations evaluation deploy"
+ORDER += " training installation sites experiments commands cli __main__"
 
 
 def import_graph(root):

@@ -10,7 +10,7 @@ import pytest
 
 import dgtf
 from dgtf.experiments.launching import needed_imports
-from dgtf.methods.catalogue import METHODS
+from dgtf.methods.catalogue import REGISTERED
 from dgtf.recipe.loading import load_recipe
 from tests.helpers import CLASSES, DOMAINS, command, tiny_recipe
 
@@ -35,9 +35,9 @@ def test_a_sweep_turns_its_runs_messages_into_logs_and_prints_nothing(domains, t
 def test_a_study_imports_the_module_that_registered_its_method(domains, monkeypatch):
     recipe = tiny_recipe(domains, {"method.name": "auglearn"})
     assert needed_imports([recipe]) == []
-    monkeypatch.setitem(METHODS.data, "erm", type("Mine", (), {"__module__": "shutil"}))
+    monkeypatch.setitem(REGISTERED, "erm", type("Mine", (), {"__module__": "shutil"}))
     assert needed_imports([recipe]) == [shutil.__file__]
-    monkeypatch.setitem(METHODS.data, "erm", type("Mine", (), {"__module__": "__main__"}))
+    monkeypatch.setitem(REGISTERED, "erm", type("Mine", (), {"__module__": "__main__"}))
     with pytest.raises(dgtf.InputError, match="cannot see 'erm'.*Register it in a module"):
         needed_imports([recipe])
 

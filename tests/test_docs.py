@@ -13,7 +13,7 @@ import click
 import pytest
 
 import dgtf
-from dgtf.methods.catalogue import METHOD_SETTINGS, METHODS
+from dgtf.methods.catalogue import BUILT_IN, METHOD_SETTINGS, REGISTERED, method_named
 from dgtf.networks.backbones import BACKBONES
 from dgtf.runs import Run
 from dgtf.settings.models import MODEL_SETTINGS
@@ -30,7 +30,9 @@ def reader(request, tmp_path, monkeypatch):
     """In an empty folder. What its page imports and registers is forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    known = [(table, set(table)) for table in (METHODS.data, METHOD_SETTINGS.data, BACKBONES, MODEL_SETTINGS)]
+    for name in BUILT_IN:
+        method_named(name)
+    known = [(table, set(table)) for table in (REGISTERED, METHOD_SETTINGS, BACKBONES, MODEL_SETTINGS)]
     yield Reader(request, monkeypatch)
     for table, names in known:
         for name in set(table) - names:

@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 import dgtf
+from dgtf.data.checks.inspection import name_findings
 from dgtf.data.index import Index, Row
-from dgtf.data.inspection import name_findings
 from dgtf.findings import learning_findings
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
-from dgtf.training.plan import make_plan
+from dgtf.training.planning.plan import make_plan
 from tests.helpers import CLASSES, command, tiny_recipe, write_domains, write_image
 
 

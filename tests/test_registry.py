@@ -2,7 +2,6 @@ import keras
 import pytest
 
 import dgtf
-from dgtf.methods.catalogue import METHOD_SETTINGS, METHODS
 from dgtf.networks.backbones import BACKBONES
 from dgtf.settings.models import MODEL_SETTINGS
 
@@ -21,11 +20,3 @@ def test_a_backbone_that_could_not_be_saved_is_refused_before_training():
 
     with pytest.raises(dgtf.InputError, match="Replace any Lambda"):
         BACKBONES.pop("unsafe")(MODEL_SETTINGS.pop("unsafe")(), image_size=(8, 8), class_names=["a", "b"])
-
-
-def test_a_users_method_keeps_a_name_that_a_builtin_took_later(monkeypatch):
-    for table in (METHODS.data, METHOD_SETTINGS.data):
-        monkeypatch.setitem(table, "mixup", table["mixup"])
-    mine = dgtf.register_method("mixup")(type("Mine", (dgtf.Method,), {"__module__": __name__}))
-    dgtf.register_method("mixup")(dgtf.Mixup)  # As when it is first imported.
-    assert (METHODS["mixup"], METHOD_SETTINGS["mixup"]) == (mine, dgtf.MethodSettings)

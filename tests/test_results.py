@@ -4,13 +4,13 @@ import re
 import statistics
 
 from dgtf.recipe.loading import builtin_recipes, load_recipe
-from scripts import write_tables
+from scripts.measure import write_tables
 
 
 def test_the_tables_are_current_and_average_the_runs():
     for path in write_tables.PAGES:
         page = path.read_text("utf-8")
-        assert write_tables.tabulated(page) == page, "Run scripts/write_tables.py."
+        assert write_tables.tabulated(page) == page, "Run scripts/measure/write_tables.py."
     erm = [row for row in write_tables.rows_of("digits4*.csv") if row["recipe"] == "digits4_erm"]
     mean = 100 * statistics.fmean(float(row["target_accuracy"]) for row in erm)
     assert re.search(rf"\| digits4_erm \| {mean:.1f} ± [\d.]+ \| 32 px \|", write_tables.headline("digits4"))

@@ -57,7 +57,7 @@ def check(path: str, out: Path) -> None:
 def preview(recipe: str, data: str | None, overrides: dict[str, Any], out: Path) -> None:
     """Draw what a recipe's augmentation does to your images."""
     from dgtf import commands, destinations
-    from dgtf.training.request import requested_recipe
+    from dgtf.training.planning.request import requested_recipe
 
     requested = requested_recipe(recipe, overrides, data=data)
     out = destinations.check_file(out, destinations.PICTURE, [recipe, requested.data.path or None])

@@ -37,13 +37,13 @@ def sweep(first: tuple[str, ...], others: tuple[str, ...], seeds: str, out: Path
     show_sweep(commands.sweep([*first, *others], out=out, seeds=numbers, imports=options.imported(), **flags), out)
 
 
-def show_sweep(outcome: dict[str, Any], out: Path) -> None:
+def show_sweep(outcome: dict[str, Any], out: Path, *, advise: bool = True) -> None:
     header, *rows = outcome["table"]
     terminal.table(header, rows)
     terminal.say("\n".join([*outcome["notes"], "", outcome["answer"]]))
     if outcome["recommended"]:
         terminal.say(f"To train {outcome['recommended']} on all domains: {outcome['command']}")
-    terminal.say(f"The results are in {out}, and `dgtf report` makes a page of them.")
+    terminal.say(f"The results are in {out}" + (", and `dgtf report` makes a page of them." if advise else "."))
     if outcome["failed"]:
         raise RunError(f"These runs failed, and the same command retries them: {'; '.join(outcome['failed'])}.")
 
@@ -60,7 +60,7 @@ def show_sweep(outcome: dict[str, Any], out: Path) -> None:
 def tune(recipe: str, trials: int, overrides: dict[str, Any], out: Path, **flags: Any) -> None:
     """Search for better settings with KerasTuner, and write them as DIR/best.toml."""
     from dgtf import commands
-    from dgtf.training.request import requested_recipe
+    from dgtf.training.planning.request import requested_recipe
 
     requested = requested_recipe(recipe, overrides, **flags)
     start_tensorflow()

@@ -1,4 +1,4 @@
-"""Messages, tables, progress bars and exit statuses. Users' text is never read as markup."""
+"""Messages, tables and exit statuses. Users' text is never read as markup."""
 
 import io
 import logging
@@ -7,11 +7,11 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
 from dgtf import progress
+from dgtf.cli.progress import Bars, lines
 from dgtf.errors import InputError, RunError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -54,7 +54,8 @@ def reporting() -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    token = progress.display.set(_Bars().task) if sys.stderr.isatty() else None
+    drawn = progress.is_drawn.set(sys.stderr.isatty())
+    shown = progress.display.set(Bars().task if sys.stderr.isatty() else lines)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
@@ -78,8 +79,8 @@ def reporting() -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = True
-        if token:
-            progress.display.reset(token)
+        progress.display.reset(shown)
+        progress.is_drawn.reset(drawn)
 
 
 def _printable(text: str) -> str:
@@ -93,43 +94,3 @@ class _Messages(logging.Handler):
             {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "") + record.getMessage(),
             err=True,
         )
-
-
-class _Bars:
-    """One live display for however many tasks are open, with each one's note on a line below it."""
-
-    def __init__(self) -> None:
-        self.bars: Any = None
-        self.note = ""
-
-    @contextmanager
-    def task(self, title: str, total: int, done: int) -> Iterator[progress.Advance]:
-        from rich import progress as rich
-        from rich.console import Console, Group
-        from rich.live import Live
-        from rich.text import Text
-
-        live = None
-        if self.bars is None:
-            columns = rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeRemainingColumn(), "left"
-            self.bars = rich.Progress(rich.TextColumn("{task.description}", markup=False), *columns)
-            live = Live(
-                get_renderable=lambda bars=self.bars: Group(bars, Text(self.note, style="dim")),  # type: ignore[misc]
-                console=Console(stderr=True, markup=False, emoji=False, highlight=False),
-                transient=True,
-                redirect_stdout=sys.stdout.isatty(),
-            )
-            live.start()
-        number = self.bars.add_task(title, total=total, completed=done)
-
-        def advance(count: int, note: str = "") -> None:
-            self.bars.advance(number, count)
-            self.note = note or self.note
-
-        try:
-            yield advance
-        finally:
-            self.bars.remove_task(number)
-            if live:
-                live.stop()
-                self.bars, self.note = None, ""

@@ -29,12 +29,20 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     from dgtf import commands
     from dgtf.findings import UNTRAINED, findings_in
     from dgtf.recipe.schema import EVERY_TARGET
-    from dgtf.training.request import default_folder, requested_recipe
+    from dgtf.training.planning.request import default_folder, requested_recipe
 
     requested = requested_recipe(recipe, overrides, **flags)
     out = out or default_folder(requested)
     if requested.data.target == EVERY_TARGET:
-        show_sweep(commands.sweep(requested, out=out, seeds=[requested.train.seed], imports=options.imported()), out)
+        show_sweep(
+            commands.sweep(requested, out=out, seeds=[requested.train.seed], imports=options.imported()),
+            out,
+            advise=False,
+        )
+        start_tensorflow()
+        from dgtf.experiments.reporting import report
+
+        terminal.say(f"The report is {report(out)}.")
         return
     from dgtf.settings.cluster import worker_count
 
@@ -42,8 +50,9 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     start_tensorflow()
     result = commands.train(requested, out=out, resume=resume)
     show_scores(result["domains"])
-    tested = f", target {result['target']} {percent(result['target_accuracy'])}" if result["target"] else ""
-    terminal.say(f"Accuracy: validation {percent(result['val_accuracy'])}{tested}.")
+    metric = result["metric"]
+    tested = f", target {result['target']} {percent(result[f'target_{metric}'])}" if result["target"] else ""
+    terminal.say(f"{metric.replace('_', ' ').capitalize()}: validation {percent(result[f'val_{metric}'])}{tested}.")
     if findings_in(result, *UNTRAINED):
         terminal.say("This model diverged or stayed at chance: do not use it.")
     terminal.say(f"The run is in {place}, and its SavedModel in {out / 'savedmodel' / '1'}.")

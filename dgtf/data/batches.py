@@ -4,17 +4,20 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
-from dgtf.data.cache import DecodedImages
-from dgtf.data.copies import first_copies
+from dgtf.data.checks.copies import first_copies
 from dgtf.data.index import Index
+from dgtf.data.pixels.cache import DecodedImages
 from dgtf.data.protocol import label_numbers
 from dgtf.networks.classifier import Classifier
 from dgtf.settings.scale import ANY_DEPTH, Scale
+
+_FIRST_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,9 @@ class Examples:
         return first_copies(self.index.files, self.images.prints, self.images.scale)
 
     def in_order(self, batch_size: int = 64) -> Iterator[np.ndarray]:
-        for start in range(0, len(self), batch_size):
-            yield self.images.read(np.arange(start, min(start + batch_size, len(self))))
+        """The first batch is small, so that a slow network's progress soon has a forecast."""
+        for start, stop in pairwise([0, *range(_FIRST_BATCH, len(self), batch_size), len(self)] if len(self) else []):
+            yield self.images.read(np.arange(start, stop))
 
 
 class BatchOrder:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from dgtf.data.benchmarks import BENCHMARKS, download
 from dgtf.data.classes import without_unlabelled
-from dgtf.data.conformance import as_benchmark
 from dgtf.data.index import SPLITS, Index, fold
+from dgtf.data.known.benchmarks import BENCHMARKS, download
+from dgtf.data.known.conformance import as_benchmark
 from dgtf.data.readers.archives import ARCHIVES, unpack_archive
 from dgtf.data.readers.camelyon17 import is_camelyon17, read_camelyon17
 from dgtf.data.readers.description import read_description
@@ -13,7 +13,7 @@ from dgtf.data.readers.embedded import read_parquet
 from dgtf.data.readers.folders import read_folders
 from dgtf.data.readers.lists import find_lists, is_list, read_lists
 from dgtf.data.readers.manifest import MANIFESTS, NO_HINTS, Hints, read_manifest
-from dgtf.data.walking import is_stray, subfolders
+from dgtf.data.readers.walking import is_stray, subfolders
 from dgtf.errors import InputError
 
 
@@ -31,7 +31,7 @@ def open_data(address: str, dataset: str = "own") -> Index:
 
 def _obtain(dataset: str) -> Path:
     if dataset == "quickstart":
-        from dgtf.data.quickstart import quickstart_folder
+        from dgtf.data.known.quickstart import quickstart_folder
 
         return quickstart_folder()
     if dataset not in BENCHMARKS:

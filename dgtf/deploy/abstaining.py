@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from dgtf.data.decoding import UnreadableImage
+from dgtf.data.pixels.decoding import UnreadableImage
 from dgtf.deploy.models import KerasModel, Model, SavedModel
 from dgtf.evaluation.abstention import OperatingPoint
 from dgtf.evaluation.shift import FEWEST_IMAGES, find_shift
@@ -29,7 +30,7 @@ def announce(model: Model, point: OperatingPoint, paths: Sequence[Path]) -> None
 def _are_shifted(model: Model, paths: Sequence[Path]) -> bool:
     if not isinstance(model, KerasModel | SavedModel) or model.reference is None:
         return False
-    images = {}
+    images: dict[Path, Any] = {}
     for at in np.random.default_rng(0).permutation(len(paths))[:_COMPARED]:
         with suppress(UnreadableImage):
             images[paths[at]] = model.read(paths[at])

@@ -24,8 +24,8 @@ from dgtf.destinations import Kind
 from dgtf.errors import InputError, RunError
 from dgtf.evaluation.abstention import USUAL_AIM, OperatingPoint, checked_aim
 from dgtf.evaluation.archives import write_arrays
-from dgtf.evaluation.evidence import run_reference, run_thresholds
 from dgtf.evaluation.reference import Reference
+from dgtf.evaluation.stored import run_reference, run_thresholds
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run

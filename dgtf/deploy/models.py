@@ -10,10 +10,10 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from dgtf import files
-from dgtf.data.decoding import Source
 from dgtf.data.index import ClassMapping
 from dgtf.data.opening import open_data
-from dgtf.data.resizing import load_image
+from dgtf.data.pixels.decoding import Source
+from dgtf.data.pixels.resizing import load_image
 from dgtf.deploy import description
 from dgtf.deploy.answers import ASSESS, Answers
 from dgtf.deploy.client import GrpcModel, RestModel
@@ -22,10 +22,11 @@ from dgtf.deploy.signatures import NoSuchSignature, ServedModel
 from dgtf.errors import InputError
 from dgtf.evaluation.abstention import USUAL_AIM, OperatingPoint, Thresholds
 from dgtf.evaluation.archives import read_arrays
-from dgtf.evaluation.evidence import evidence_from, run_reference, run_thresholds
+from dgtf.evaluation.calibration import evidence_from
 from dgtf.evaluation.inference import on_pixels
 from dgtf.evaluation.outputs import Observer, Outputs
 from dgtf.evaluation.reference import Reference
+from dgtf.evaluation.stored import run_reference, run_thresholds
 from dgtf.networks.classifier import Classifier
 from dgtf.quiet import hushed
 from dgtf.recipe.loading import locate

@@ -1,4 +1,4 @@
-"""Labelling images with any model, and scoring it on labelled ones."""
+"""Labelling images with any model."""
 
 import io
 import logging
@@ -17,25 +17,18 @@ import numpy as np
 from PIL import Image
 
 from dgtf import progress
-from dgtf.data.classes import named_as_in_training
-from dgtf.data.decoding import Source, UnreadableImage
-from dgtf.data.inspection import passed_over_findings
-from dgtf.data.opening import open_data
-from dgtf.data.protocol import label_numbers, test_rows
+from dgtf.data.checks.inspection import passed_over_findings
+from dgtf.data.pixels.decoding import Source, UnreadableImage
+from dgtf.data.pixels.scaling import misfit_findings
 from dgtf.data.readers.manifest import MANIFESTS, read_ids
-from dgtf.data.scaling import misfit_findings
-from dgtf.data.walking import list_images
+from dgtf.data.readers.walking import list_images
 from dgtf.deploy.abstaining import announce
 from dgtf.deploy.answers import Answers
 from dgtf.deploy.models import Model, no_reference, open_model
-from dgtf.errors import InputError, abridge
+from dgtf.errors import InputError
 from dgtf.evaluation.abstention import checked_aim
-from dgtf.evaluation.audit import audit
-from dgtf.evaluation.scores import score, score_by_domain
 from dgtf.findings import warn_of
 from dgtf.networks.classifier import Classifier
-from dgtf.recipe.loading import locate
-from dgtf.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -145,39 +138,6 @@ class Predictor:
         if not self.has_familiarity:
             raise self._lack
         return predict_files(self._model, listed, attrgetter("abstain"))  # An older SavedModel has a rule of its own.
-
-
-def evaluate(
-    model: str | Path | Classifier, data: str | Path, *, target: str | None = None, timeout: float = 30.0
-) -> dict[str, Any]:
-    """Scores a model on labelled data: on every image, or on `target`'s as training would test it.
-
-    The result has `accuracy`, `balanced_accuracy`, `calibration_error` and `recall`, the same under
-    `domains` for each domain, and what was left out: `unreadable` and `unknown_classes`.
-    Classes are renamed, merged and dropped as they were for the model's training.
-
-    `findings` says what qualifies the scores. For a model in its run folder, `overlap` counts the images that it
-    was trained or validated on, and `unseen` has the scores without them. Otherwise both are None.
-    """
-    rows = open_data(locate(data))
-    if target is not None:
-        rows = test_rows(rows, rows.find_domain(target, "target"))
-    opened = open_model(model, timeout)
-    rows = named_as_in_training(rows, opened.class_mapping, opened.class_names)
-    if (label_numbers(rows.labels, opened.class_names) < 0).all():
-        raise InputError(
-            f"No class of {data} is one of the model's: {abridge(opened.class_names, 20)}. "
-            "Rename them in a description file (see docs/data.md)."
-        )
-    probabilities, unreadable = probabilities_of(opened, rows.files)
-    rows = rows[np.array([str(path) not in unreadable for path in rows.files], bool)]
-    labels = label_numbers(rows.labels, opened.class_names)
-    return {
-        **score(labels, probabilities, opened.class_names),
-        "domains": score_by_domain(labels, probabilities, rows.domains, opened.class_names),
-        **audit(Run.holding(model), rows, labels, probabilities, opened.class_names, opened.scale),
-        "unreadable": unreadable,
-    }
 
 
 def find_images(images: Images, image_folder: str | Path | None = None) -> list[Listed]:

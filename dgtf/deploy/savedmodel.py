@@ -11,9 +11,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
-from dgtf.data.decoding import encode
-from dgtf.data.open_ended import END_MARKER, FILLERS
-from dgtf.data.resizing import eight_bits, resize_image
+from dgtf.data.pixels.decoding import encode
+from dgtf.data.pixels.open_ended import END_MARKER, FILLERS
+from dgtf.data.pixels.resizing import eight_bits, resize_image
 from dgtf.deploy.answers import ASSESS
 from dgtf.deploy.orientation import upright
 from dgtf.evaluation.abstention import OperatingPoint
@@ -35,8 +35,7 @@ def write_savedmodel(
 ) -> None:
     size, names, observe = classifier.image_size, classifier.class_names, Observation(classifier)
 
-    # This and the two readers are traced once, for all the signatures that call them.
-    @tf.function(input_signature=[tf.TensorSpec([None, *size, 3], tf.uint8)], autograph=False)
+    @_traced([tf.TensorSpec([None, *size, 3], tf.uint8)])
     def features(images: tf.Tensor) -> Tensors:
         return vars(observe.apart(never_alone(observe, tf.cast(images, tf.float32))))
 
@@ -52,13 +51,13 @@ def write_savedmodel(
     def fitted(image: tf.Tensor) -> tf.Tensor:
         return resize_image(image, size, classifier.resize)
 
-    @tf.function(input_signature=_BYTES, autograph=False)
+    @_traced(_BYTES)
     def from_bytes(image_bytes: tf.Tensor) -> Tensors:
         # One at a time: a photograph can take a gigabyte before it is resized.
         one_by_one = {"fn_output_signature": tf.uint8, "parallel_iterations": 1}
         return features(tf.map_fn(lambda data: fitted(_decode(data, classifier.scale)), image_bytes, **one_by_one))
 
-    @tf.function(input_signature=_PIXELS, autograph=False)
+    @_traced(_PIXELS)
     def from_pixels(images: tf.Tensor) -> Tensors:
         return features(tf.map_fn(fitted, images))
 
@@ -78,6 +77,11 @@ def write_savedmodel(
     archive.write_out(str(folder), verbose=False)
     _free_of_xla(folder)
     _write_warmup(folder / "assets.extra" / "tf_serving_warmup_requests", size)
+
+
+def _traced(signature: list[tf.TensorSpec]) -> Callable[[Callable[..., Tensors]], Callable[..., Tensors]]:
+    """Once, for all the endpoints that call it. Saving would trace a plain `tf.function` again."""
+    return lambda function: tf.function(function, autograph=False).get_concrete_function(*signature)
 
 
 def _free_of_xla(folder: Path) -> None:
@@ -101,7 +105,7 @@ def _parts(graph: Any) -> list[Any]:
 
 
 def _decode(data: tf.Tensor, scale: Scale) -> tf.Tensor:
-    """Gives the pixels that `dgtf.data.decoding` does."""
+    """Gives the pixels that `dgtf.data.pixels.decoding` does."""
     is_jpeg = tf.io.is_jpeg(data)
     is_known = is_jpeg | tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
     with tf.control_dependencies([tf.debugging.Assert(is_known, ["image_bytes must be JPEG or PNG"])]):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dgtf.data.decoding import Source, encode, servable_bytes
+from dgtf.data.pixels.decoding import Source, encode, servable_bytes
 from dgtf.deploy.answers import ASSESS, Answers
 from dgtf.deploy.description import Described
 from dgtf.errors import RunError

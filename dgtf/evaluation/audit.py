@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dgtf.data import inspection
-from dgtf.data.copies import find_copies, twins_among
-from dgtf.data.fingerprints import Print, for_each_file, read_prints
+from dgtf.data.checks import inspection
+from dgtf.data.checks.copies import find_copies, twins_among
+from dgtf.data.checks.fingerprints import Print, for_each_file, read_prints
 from dgtf.data.index import Index
-from dgtf.data.resizing import load_image
-from dgtf.data.scaling import misfits_by_domain
+from dgtf.data.pixels.resizing import load_image
+from dgtf.data.pixels.scaling import misfits_by_domain
 from dgtf.evaluation.scores import score, unknown_classes
 from dgtf.findings import ADAPTED, UNTRAINED, Finding, findings_in, warn_of
 from dgtf.recipe.schema import DataSettings

@@ -46,6 +46,9 @@ class Outputs:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
 
+Observe = Callable[[Examples, str], Outputs]  # The text is a title for its progress.
+
+
 class Observation:
     """From float images to their outputs side by side in one tensor, which is how a network is run."""
 

@@ -13,7 +13,7 @@ from dgtf.data.index import Index
 from dgtf.errors import InputError
 from dgtf.evaluation.archives import FORMAT, read_arrays, write_arrays
 from dgtf.evaluation.moments import class_moments
-from dgtf.evaluation.outputs import Observer, Outputs
+from dgtf.evaluation.outputs import Observe, Observer, Outputs
 from dgtf.evaluation.reference import Familiar
 from dgtf.networks.classifier import Classifier
 from dgtf.runs import Run
@@ -35,10 +35,16 @@ class Sources:
     moments: np.ndarray
 
     @classmethod
-    def sample(cls, classifier: Classifier, observe: Observer, train: Index, validation: Index) -> Self:
+    def sample(
+        cls, classifier: Classifier, observe: Observe, train: Index, validation: Index, decoded: Examples | None = None
+    ) -> Self:
+        """`decoded` has the images of `train`, perhaps at another size."""
         places = sampled_places(train, len(classifier.class_names))
         places = np.union1d(places, _stand_in_places(train, validation))
-        examples = Examples.for_classifier(train[places], classifier)
+        if decoded is not None and decoded.images.size == classifier.image_size:
+            examples = decoded[places]
+        else:
+            examples = Examples.for_classifier(train[places], classifier)
         rows, outputs = examples.index, observe(examples, "Sampling the sources")
         moments = class_moments(classifier, examples).astype(np.float32)
         return cls(rows.paths.astype(str), examples.labels, rows.domains.astype(str), outputs, moments)

@@ -10,12 +10,13 @@ from PIL import Image
 from dgtf.data.batches import Examples
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
+from dgtf.data.pixels.sheets import contact_sheet
 from dgtf.data.protocol import label_numbers
-from dgtf.data.sheets import contact_sheet
 from dgtf.errors import InputError
 from dgtf.evaluation.attacks import fgsm_success
-from dgtf.evaluation.evidence import Evidence, run_evidence
+from dgtf.evaluation.evidence import Evidence
 from dgtf.evaluation.inference import on_pixels
+from dgtf.evaluation.stored import run_evidence
 from dgtf.experiments import charts
 from dgtf.methods.auglearn.method import AugLearn
 from dgtf.methods.vdn import figures as vdn_figures

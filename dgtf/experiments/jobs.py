@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from dgtf.experiments.launching import STOPPED, Job, interrupted_by_sigterm
 from dgtf.recipe.schema import Recipe
-from dgtf.training import machine
+from dgtf.training.hardware import machine
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -78,5 +78,6 @@ def _fitting_a_cpu(recipes: Sequence[Recipe]) -> int:
 
 
 def _peak_bytes(recipe: Recipe) -> float:
-    each = _PIXEL_BYTES if recipe.model.backbone in ("convnet", "resnet18") else _LARGE_PIXEL_BYTES
+    is_light = recipe.model.backbone in ("convnet", "resnet18") or recipe.train.probe_only
+    each = _PIXEL_BYTES if is_light else _LARGE_PIXEL_BYTES
     return _BASE_BYTES + each * recipe.train.batch_size * math.prod(recipe.data.image_size)

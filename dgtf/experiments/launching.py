@@ -15,13 +15,13 @@ from filelock import FileLock
 
 from dgtf import files, progress
 from dgtf.errors import InputError
-from dgtf.methods.catalogue import METHODS
+from dgtf.methods.catalogue import REGISTERED
 from dgtf.migration.recipes import refuse_to_go_on
 from dgtf.recipe.loading import load_recipe, read_table
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
-from dgtf.training.provenance import is_confirmed
-from dgtf.training.request import keep_precision, recipe_changes
+from dgtf.training.planning.provenance import is_confirmed
+from dgtf.training.planning.request import keep_precision, recipe_changes
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,9 @@ def launch(recipe_file: Path, out: Path, flags: Sequence[str], imports: Sequence
     options = [f"--recipe={recipe_file}", f"--out={out}", "--resume", *flags, *(f"--import={name}" for name in imports)]
     # -P: a `dgtf` folder in the working directory must not stand in for the installed package.
     command = [sys.executable, "-P", "-m", "dgtf", "train", *options]
-    said = None if progress.is_shown() and not job else subprocess.PIPE  # Alone on a terminal, it draws its progress.
+    said = (
+        None if progress.is_drawn.get() and not job else subprocess.PIPE
+    )  # Alone on a terminal, it draws its progress.
     job = job or Job({})
     alone = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}  # A study shares whole runs.
     child = subprocess.Popen(
@@ -122,7 +124,7 @@ def needed_imports(recipes: Iterable[Recipe]) -> list[str]:
     for recipe in recipes:
         methods = [each.name for each in (recipe.method, getattr(recipe.method, "base", None)) if each]
         makers = {
-            **{name: METHODS.data[name] for name in methods},
+            **{name: REGISTERED.get(name) for name in methods},
             recipe.model.backbone: backbones.get(recipe.model.backbone),
         }
         homes.update({maker.__module__: name for name, maker in makers.items() if maker})

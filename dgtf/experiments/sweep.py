@@ -19,9 +19,9 @@ from dgtf.experiments.launching import Job, check_images_unchanged, launch, pin_
 from dgtf.recipe.loading import find_variants, flatten, load_recipe, read_table
 from dgtf.recipe.schema import Recipe, target_text
 from dgtf.runs import Run
-from dgtf.training.plan import make_plan
-from dgtf.training.provenance import data_stamp
-from dgtf.training.request import folder_name, has_progress
+from dgtf.training.planning.plan import make_plan
+from dgtf.training.planning.provenance import data_stamp
+from dgtf.training.planning.request import folder_name, has_progress
 
 log = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import NO_TARGET, Range, Recipe
 from dgtf.runs import Run
 from dgtf.settings.base import MethodSettings
-from dgtf.training.plan import make_plan
-from dgtf.training.provenance import data_stamp
+from dgtf.training.planning.plan import make_plan
+from dgtf.training.planning.provenance import data_stamp
 
 log = logging.getLogger(__name__)
 

@@ -1,23 +1,12 @@
 """Deep CORAL (Sun and Saenko, 2016), in DomainBed's form: match the domains' feature means and covariances."""
 
-from typing import ClassVar
-
 import tensorflow as tf
 
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import MethodSettings, Weight
+from dgtf.settings.baselines import CORALSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import feature_maps, warn_if_frozen
 from dgtf.stepping.method import Losses, Method
-
-
-class CORALSettings(MethodSettings):
-    name: str = "coral"
-    weight: Weight = 1.0
-
-    search_space: ClassVar = {"weight": {"min": 0.1, "max": 10.0, "log": True}}
-    min_domains: ClassVar[int] = 2
-    images_per_domain: ClassVar[int] = 2  # With one, the penalty is zero.
 
 
 @register_method("coral")

@@ -1,22 +1,12 @@
 """CutMix (Yun et al., 2019): paste a box from another image, and share the label by area."""
 
-from typing import ClassVar
-
 import tensorflow as tf
 
 from dgtf.augment.occlusion import random_boxes
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings, Positive
+from dgtf.settings.baselines import CutMixSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
-
-
-class CutMixSettings(MethodSettings):
-    name: str = "cutmix"
-    alpha: Positive = 1.0
-    probability: Fraction = 0.5
-
-    search_space: ClassVar = {"probability": {"min": 0.1, "max": 1.0}}
 
 
 @register_method("cutmix")

@@ -1,21 +1,12 @@
 """Cutout (DeVries and Taylor, 2017): grey out one box in each image."""
 
-from typing import ClassVar
-
 import tensorflow as tf
 
 from dgtf.augment.occlusion import random_boxes
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings
+from dgtf.settings.baselines import CutoutSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
-
-
-class CutoutSettings(MethodSettings):
-    name: str = "cutout"
-    side: Fraction = 0.5
-
-    search_space: ClassVar = {"side": {"min": 0.2, "max": 0.7}}
 
 
 @register_method("cutout")

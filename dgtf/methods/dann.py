@@ -2,33 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
 
 import keras
 import tensorflow as tf
 from keras import layers
 
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings, Weight
+from dgtf.settings.baselines import DANNSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import feature_maps, warn_if_frozen
 from dgtf.stepping.domain_game import DomainGame
 from dgtf.stepping.method import Losses
 
 _CRITIC_WIDTH = 256
-
-
-class DANNSettings(MethodSettings):
-    name: str = "dann"
-    weight: Weight = 0.1
-    warmup: Fraction = 0.0  # The share of training over which the weight rises.
-
-    search_space: ClassVar = {"weight": {"min": 0.01, "max": 1.0, "log": True}}
-    min_domains: ClassVar[int] = 2
-    compares_domains: ClassVar[bool] = True
-
-    def optimizer_roles(self) -> tuple[str, ...]:
-        return ("critic",)
 
 
 @register_method("dann")

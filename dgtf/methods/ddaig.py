@@ -2,34 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Any
 
 import keras
 import tensorflow as tf
 from keras import layers
-from pydantic import Field
 
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Count, MethodSettings, Positive
+from dgtf.settings.baselines import DDAIGSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.domain_game import DomainGame
 from dgtf.stepping.method import Losses
 
 _CRITIC_WIDTH = 32
-
-
-class DDAIGSettings(MethodSettings):
-    name: str = "ddaig"
-    strength: Positive = 0.6  # On pixels in -1..1. It is Dassl's 0.3 on pixels in 0..1.
-    share: Annotated[float, Field(gt=0, le=1)] = 0.5  # Of the changed images, in the classifier's loss.
-    width: Count = 32
-
-    search_space: ClassVar = {"strength": {"min": 0.2, "max": 1.4}, "share": {"min": 0.2, "max": 0.8}}
-    min_domains: ClassVar[int] = 2
-    compares_domains: ClassVar[bool] = True
-
-    def optimizer_roles(self) -> tuple[str, ...]:
-        return ("generator", "critic")
 
 
 @register_method("ddaig")

@@ -1,25 +1,13 @@
 """DropBlock (Ghiasi et al., 2018): drop squares of late feature maps."""
 
-from typing import Annotated, ClassVar
-
 import tensorflow as tf
-from pydantic import Field
 
 from dgtf.augment.occlusion import drop_blocks
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Count, MethodSettings
+from dgtf.settings.baselines import DropBlockSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import feature_maps
 from dgtf.stepping.method import Losses, Method
-
-
-class DropBlockSettings(MethodSettings):
-    name: str = "dropblock"
-    stages: tuple[str, ...] = ()  # Empty: the last two feature maps.
-    rate: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    block_size: Count = 3
-
-    search_space: ClassVar = {"rate": {"min": 0.02, "max": 0.3}}
 
 
 @register_method("dropblock")

@@ -1,24 +1,14 @@
 """DSU (Li et al., ICLR 2022): treat each sample's feature statistics as uncertain, and draw new ones."""
 
-from typing import ClassVar
-
 import tensorflow as tf
 
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings
+from dgtf.settings.baselines import DSUSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import early_stages
 from dgtf.stepping.method import Losses, Method
 
 _EPSILON = 1e-6
-
-
-class DSUSettings(MethodSettings):
-    name: str = "dsu"
-    stages: tuple[str, ...] = ()  # Empty: the first three, but never the last feature map.
-    probability: Fraction = 0.5
-
-    search_space: ClassVar = {"probability": {"min": 0.1, "max": 0.9}}
 
 
 @register_method("dsu")

@@ -1,13 +1,9 @@
 """Empirical risk minimisation: ordinary training on the pooled domains, and the baseline to beat."""
 
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import MethodSettings
+from dgtf.settings.baselines import ERMSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
-
-
-class ERMSettings(MethodSettings):
-    name: str = "erm"
 
 
 @register_method("erm")

@@ -1,26 +1,14 @@
 """FACT (Xu et al., CVPR 2021): amplitude mix, and a mean teacher that holds the two views to one answer."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Any
 
 import tensorflow as tf
-from pydantic import Field
 
 from dgtf.augment.appearance import AmplitudeMix
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings, Positive, Weight
+from dgtf.settings.baselines import FACTSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
-
-
-class FACTSettings(MethodSettings):
-    name: str = "fact"
-    strength: Fraction = 1.0
-    weight: Weight = 2.0
-    warmup: Fraction = 0.0  # The share of training over which the weight rises.
-    temperature: Positive = 10.0
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9995
-
-    search_space: ClassVar = {"strength": {"min": 0.2, "max": 1.0}, "weight": {"min": 0.5, "max": 200.0, "log": True}}
 
 
 @register_method("fact")

@@ -1,23 +1,12 @@
 """GroupDRO (Sagawa et al., ICLR 2020): weigh most the domains that have done worst."""
 
-from typing import ClassVar
-
 import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import MethodSettings, Weight
+from dgtf.settings.baselines import GroupDROSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
-
-
-class GroupDROSettings(MethodSettings):
-    name: str = "groupdro"
-    rate: Weight = 0.01
-
-    search_space: ClassVar = {"rate": {"min": 0.001, "max": 0.1, "log": True}}
-    min_domains: ClassVar[int] = 2
-    compares_domains: ClassVar[bool] = True
 
 
 @register_method("groupdro")

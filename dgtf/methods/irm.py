@@ -1,6 +1,6 @@
 """Invariant risk minimisation (Arjovsky et al., 2019): no domain should gain by rescaling the logits."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -8,25 +8,12 @@ import tensorflow as tf
 from dgtf.augment.noise import batch_size
 from dgtf.errors import InputError
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings, Weight
+from dgtf.settings.baselines import IRMSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.descent import only_if
 from dgtf.stepping.method import Losses, Method
 
 _DOMAINBED_RISE = 500  # Steps, however long the run: a network that has not yet learned meets the penalty by guessing.
-
-
-class IRMSettings(MethodSettings):
-    name: str = "irm"
-    weight: Weight = 100.0
-    weight_from: Fraction | Literal["auto"] = "auto"  # Until this share of training, or step 500, the weight is 1.
-
-    search_space: ClassVar = {
-        "weight": {"min": 0.1, "max": 1000.0, "log": True},
-        "weight_from": {"min": 0.0, "max": 0.8},
-    }
-    min_domains: ClassVar[int] = 2
-    images_per_domain: ClassVar[int] = 2  # With one, the penalty is zero.
 
 
 @register_method("irm")
@@ -48,7 +35,7 @@ class IRM(Method):
         return round(share * (self.total_steps or 0))
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        adam = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        adam: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
 
         def start_anew() -> None:  # Its moments are those of gradients of another size.
             for variable in adam.variables:

@@ -1,22 +1,11 @@
 """MixStyle (Zhou et al., ICLR 2021): trade feature statistics between samples, after early stages."""
 
-from typing import ClassVar
-
 from dgtf.augment.style_mix import StyleMix
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings, Positive
+from dgtf.settings.baselines import MixStyleSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import early_stages
 from dgtf.stepping.method import Losses, Method
-
-
-class MixStyleSettings(MethodSettings):
-    name: str = "mixstyle"
-    stages: tuple[str, ...] = ()  # Empty: the first three, but never the last feature map.
-    probability: Fraction = 0.5
-    alpha: Positive = 0.1
-
-    search_space: ClassVar = {"probability": {"min": 0.2, "max": 0.9}, "alpha": {"min": 0.05, "max": 1.0, "log": True}}
 
 
 @register_method("mixstyle")

@@ -1,21 +1,12 @@
 """Mixup (Zhang et al., 2018) between domains, as in DomainBed: blend two images, and their labels."""
 
-from typing import ClassVar
-
 import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import MethodSettings, Positive
+from dgtf.settings.baselines import MixupSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
-
-
-class MixupSettings(MethodSettings):
-    name: str = "mixup"
-    alpha: Positive = 0.2
-
-    search_space: ClassVar = {"alpha": {"min": 0.1, "max": 10.0, "log": True}}
 
 
 @register_method("mixup")

@@ -1,26 +1,12 @@
 """MLDG (Li et al., 2018): a step on some domains should also help a held-out one."""
 
-from typing import ClassVar
-
 import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import MethodSettings, Positive, Weight
+from dgtf.settings.baselines import MLDGSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.method import Losses, Method
-
-
-class MLDGSettings(MethodSettings):
-    name: str = "mldg"
-    weight: Weight = 1.0
-    inner_rate: Positive = 0.01
-
-    search_space: ClassVar = {
-        "weight": {"min": 0.1, "max": 10.0, "log": True},
-        "inner_rate": {"min": 0.001, "max": 0.1, "log": True},
-    }
-    min_domains: ClassVar[int] = 2
 
 
 @register_method("mldg")

@@ -1,23 +1,13 @@
 """Representation self-challenging (Huang et al., ECCV 2020): mute what the answer leans on most."""
 
-from typing import ClassVar
-
 import keras
 import tensorflow as tf
 
 from dgtf.methods.catalogue import register_method
-from dgtf.settings.base import Fraction, MethodSettings
+from dgtf.settings.baselines import RSCSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import feature_maps
 from dgtf.stepping.method import Losses, Method
-
-
-class RSCSettings(MethodSettings):
-    name: str = "rsc"
-    feature_share: Fraction = 1 / 3
-    batch_share: Fraction = 1 / 3
-
-    search_space: ClassVar = {"feature_share": {"min": 0.05, "max": 0.5}, "batch_share": {"min": 0.05, "max": 0.5}}
 
 
 @register_method("rsc")

@@ -1,6 +1,6 @@
 """VDN and AugLearn as releases up to 0.2.0 saved them. They answer and draw as they did, and train no further."""
 
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import keras
 import tensorflow as tf
@@ -57,7 +57,7 @@ class _VDNSettings(VDNSettings):
 
 @keras.saving.register_keras_serializable("dgtf", "VDN")
 class RetiredVDN(_Retired, VDN):
-    Settings = _VDNSettings
+    Settings: ClassVar[Any] = _VDNSettings
     settings: _VDNSettings
 
     @property

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from dgtf.errors import InputError, suggest
 from dgtf.keras_internals import all_layers, has_own_trainable_weights
-from dgtf.networks import backbone_part, batch_norm, pooling, tokens, winograd  # noqa: F401 (registers saved layers)
+from dgtf.networks import backbone_part, batch_norm, pooling, tokens, transformer, winograd  # noqa: F401 (saved layers)
 from dgtf.networks.staging import cut_into_stages
 from dgtf.settings.scale import ANY_DEPTH, Scale
 

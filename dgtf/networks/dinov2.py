@@ -16,6 +16,7 @@ from dgtf.errors import InputError
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.presets import imagenet_normalisation, keras_hub_backbone, logits_layer
 from dgtf.networks.tokens import LayerScale, PatchDropout, Tokens
+from dgtf.networks.transformer import SelfAttention, TokenDense
 from dgtf.settings.models import DINOv2Settings
 
 _PATCH = 14
@@ -61,12 +62,12 @@ def _block(x: Any, source: Any, name: str | None) -> Any:
     queries = keys = _take_over(source.norm1, _norm(), x)
     if name is None:
         x, queries = x[:, :1], queries[:, :1]
-    attention = layers.MultiHeadAttention(source.num_heads, source.hidden_dim // source.num_heads)
+    attention = SelfAttention(source.num_heads, source.hidden_dim // source.num_heads)
     branch = _take_over(source.attention, attention, queries, keys)
     x = layers.Add()([x, _take_over(source.layer_scale1, LayerScale(), branch)])
     branch = _take_over(source.norm2, _norm(), x)
-    branch = _take_over(source.mlp.fc1, layers.Dense(source.intermediate_dim, "gelu"), branch)
-    branch = _take_over(source.mlp.fc2, layers.Dense(source.hidden_dim), branch)
+    branch = _take_over(source.mlp.fc1, TokenDense(source.intermediate_dim, "gelu"), branch)
+    branch = _take_over(source.mlp.fc2, TokenDense(source.hidden_dim), branch)
     return layers.Add(name=name)([x, _take_over(source.layer_scale2, LayerScale(), branch)])
 
 

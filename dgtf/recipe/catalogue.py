@@ -9,7 +9,7 @@ Piece = Path | dict[str, Any]
 
 _HERE = Path(__file__).parent
 BUILTIN = _HERE / "builtin" if (_HERE / "builtin").is_dir() else _HERE.parents[1] / "recipes"
-STARTERS = ("quickstart", "custom_best_cpu", "custom_best", "pacs_vdn", "pacs_auglearn")
+STARTERS = ("quickstart", "custom_probe", "custom_best_cpu", "custom_best", "pacs_vdn", "pacs_auglearn")
 _MOST_WORDS = 12
 
 

@@ -8,13 +8,17 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import Field, field_validator, model_validator
 
-from dgtf.errors import suggest
+from dgtf.errors import abridge, suggest
 from dgtf.methods.catalogue import AnyMethodSettings
 from dgtf.settings.base import Count, Fraction, Positive, Settings, Weight
 from dgtf.settings.models import AnyModelSettings, ConvNetSettings
 
 FORMAT = 2
 NO_TARGET, EVERY_TARGET = "none", "all"
+_VARYING = (
+    "crop_from", "crop_area", "flip", "flip_vertical", "quarter_turns", "stain_jitter", "colour_jitter", "grey", "blur",
+    "amplitude_mix", "negate_channels", "random_convolution",
+)  # fmt: skip
 
 Side = Annotated[int, Field(ge=8, le=4096)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -101,6 +105,7 @@ class TrainSettings(Settings):
     auxiliary: dict[str, OptimizerSettings] = Field(default_factory=dict)
     freeze: str = ""  # The last of the stages that keep their weights.
     probe_images: Annotated[int, Field(ge=0)] = 0
+    probe_only: bool = False  # The last layer is fitted to all the images, and no step is taken.
 
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     select: Literal["last", "best", "average", "swad", "diwa"] = "last"
@@ -173,6 +178,21 @@ class Recipe(Settings):
             if role not in roles:
                 remedy = suggest(role, roles) if roles else "Remove that table."
                 raise ValueError(f"train.auxiliary.{role}: '{self.method.name}' has no such optimizer. {remedy}")
+        return self
+
+    @model_validator(mode="after")
+    def _a_probe_asks_for_no_training(self) -> Self:
+        if not self.train.probe_only:
+            return self
+        data, train = self.data, self.train
+        asked = {f"data.{key}": getattr(data, key) != DataSettings.model_fields[key].default for key in _VARYING}
+        asked |= {"method": self.method.name != "erm", "train.steps": train.steps > 0}
+        asked |= {"train.select": train.select != "last", "train.precision": train.precision.startswith("mixed")}
+        if keys := [key for key, is_asked in asked.items() if is_asked]:
+            raise ValueError(
+                f"A probe takes no steps, and sees each image once as it is, so it cannot use {abridge(keys)}. "
+                "Leave that out, or fine-tune with a recipe such as custom_best_cpu."
+            )
         return self
 
     def settled(self, **tables: dict[str, Any]) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
-from pydantic import Field
+from pydantic import BeforeValidator, Field, SerializeAsAny
 from pydantic_core import ErrorDetails
 
 from dgtf.errors import InputError, suggest
@@ -81,6 +81,15 @@ def chosen_by(key: str, default: str, registry: Mapping[str, type[Settings]], va
     if not isinstance(name, str) or name not in registry:
         raise ValueError(f"unknown {key} '{name}'. {suggest(name, registry)} For your own, add --import MODULE.")
     return registry[name].model_validate({**values, key: name})
+
+
+METHOD_SETTINGS: dict[str, type[MethodSettings]] = {}  # `methods.catalogue` fills it.
+# A `[method]` table, read with the settings that its `name` stands for. Without one, it is ERM.
+AnyMethodSettings = Annotated[
+    SerializeAsAny[MethodSettings],
+    BeforeValidator(lambda values: chosen_by("name", "erm", METHOD_SETTINGS, values)),
+    Field(default_factory=dict, validate_default=True),
+]
 
 
 def _explain(error: ErrorDetails) -> str:

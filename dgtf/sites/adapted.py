@@ -13,10 +13,12 @@ from dgtf.data.batches import Examples
 from dgtf.deploy.exporting import Publisher
 from dgtf.evaluation.abstention import USUAL_AIM, Thresholds, assurance
 from dgtf.evaluation.archives import write_arrays
-from dgtf.evaluation.evidence import RunEvidence, fit_reference
+from dgtf.evaluation.calibration import fit_reference
+from dgtf.evaluation.evidence import RunEvidence
 from dgtf.evaluation.outputs import Outputs
 from dgtf.evaluation.reference import Familiar
 from dgtf.evaluation.scores import MEASURES, fit_temperature, score, score_by_domain
+from dgtf.evaluation.stored import save_evidence
 from dgtf.findings import ADAPTED, TARGET_AT_CHANCE, Finding, findings_in, learning_findings, warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.runs import FORMAT, Run
@@ -103,7 +105,7 @@ class Adapted:
         split = {**trained.split, "root": str(validation[0].rows.root), "target": [], "overlap": [], "site": seen}
         files.write_json(run.split_file, split, indent=None)
         self.classifier.save(run.classifier_file)
-        self.evidence.save(run)
+        save_evidence(self.evidence, run)
         write_arrays(run.thresholds_file, thresholds)
         publisher = Publisher(self.classifier, result, trained.recipe, self.site.index, point)
         publisher.savedmodel(

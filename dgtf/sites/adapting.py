@@ -15,12 +15,14 @@ from dgtf.data.batches import Examples
 from dgtf.data.index import Index, commonest, fold, joined, renamed
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import label_numbers
+from dgtf.data.readers.memory import Data, address_of
 from dgtf.errors import InputError, abridge
-from dgtf.evaluation.evidence import RunEvidence, run_validation
+from dgtf.evaluation.evidence import RunEvidence
 from dgtf.evaluation.intervals import units_of
 from dgtf.evaluation.moments import style_norms
 from dgtf.evaluation.outputs import Observer
 from dgtf.evaluation.sources import run_sources
+from dgtf.evaluation.stored import run_validation
 from dgtf.networks.classifier import Classifier
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run
@@ -48,7 +50,7 @@ _NO_TYPO = 3  # With so many labels, a name that is much like a known class's is
 
 def adapt(
     run: str | Path,
-    data: str | Path,
+    data: Data,
     *,
     out: str | Path,
     labelled: bool = False,
@@ -67,10 +69,11 @@ def adapt(
         result = dgtf.adapt("runs/pacs", "batch/labels.csv", labelled=True, out="runs/site")
         print(result["adaptation"]["summary"])
     """
+    data = address_of(data)
     trained = trained_run(run)
     rows = _labelled_rows(trained, data, image_folder) if labelled else _unlabelled_rows(data, image_folder)
     classes = trained.result["classes"] + _new_classes(rows.labelled, trained.result["classes"])
-    request = {"run": str(trained.path.resolve()), "data": locate(data), "labelled": labelled}
+    request = {"run": str(trained.path.resolve()), "data": data, "labelled": labelled}
     request["inputs"] = _stamp(trained, rows)
     if (earlier := Run(Path(out).expanduser())).is_finished and request.items() <= earlier.result.get(
         "adaptation", {}

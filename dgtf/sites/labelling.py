@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image
 
 from dgtf import destinations, files
-from dgtf.data.decoding import decode, memory_for
 from dgtf.data.index import Index, Row, joined
+from dgtf.data.pixels.decoding import decode, memory_for
 from dgtf.destinations import Kind
 from dgtf.errors import InputError
 from dgtf.evaluation.outputs import Observer

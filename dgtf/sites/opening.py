@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dgtf.data import inspection
 from dgtf.data.batches import Examples
+from dgtf.data.checks import inspection
 from dgtf.data.index import Index
-from dgtf.data.scaling import misfit_findings
+from dgtf.data.pixels.scaling import misfit_findings
 from dgtf.errors import InputError
 from dgtf.evaluation.audit import seen_as
 from dgtf.findings import Finding, warn_of

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dgtf.data.copies import find_copies
+from dgtf.data.checks.copies import find_copies
+from dgtf.data.checks.inspection import shared_group_findings
 from dgtf.data.index import Index, joined
-from dgtf.data.inspection import shared_group_findings
 from dgtf.data.protocol import in_groups_of, label_numbers, test_rows, with_copies_grouped
+from dgtf.data.readers.memory import Data, address_of
 from dgtf.deploy.models import Model, open_model
 from dgtf.deploy.prediction import probabilities_of
 from dgtf.errors import InputError, abridge
@@ -28,7 +29,7 @@ from dgtf.sites.sampling import weights_of
 
 def evaluate(
     model: str | Path | Classifier,
-    data: str | Path,
+    data: Data,
     *,
     target: str | None = None,
     against: str | Path | Classifier | None = None,
@@ -43,6 +44,7 @@ def evaluate(
         result = dgtf.evaluate("runs/site", "checked/", against="runs/pacs")
         print(result["summary"], result["against"]["summary"])
     """
+    data = address_of(data)
     site = read_labels(data)
     if target is not None:
         site = SiteRows(*(test_rows(each, site.labelled.find_domain(target, "target")) for each in site))

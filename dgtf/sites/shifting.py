@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dgtf.data.copies import find_copies
-from dgtf.data.resizing import load_image
-from dgtf.data.scaling import misfit_findings
-from dgtf.data.sheets import contact_sheet
+from dgtf.data.checks.copies import find_copies
+from dgtf.data.pixels.resizing import load_image
+from dgtf.data.pixels.scaling import misfit_findings
+from dgtf.data.pixels.sheets import contact_sheet
 from dgtf.deploy.models import KerasModel, SavedModel, no_reference, open_model
 from dgtf.deploy.prediction import read_in_batches
 from dgtf.errors import InputError

@@ -30,9 +30,9 @@ def descend(tape: tf.GradientTape, loss: tf.Tensor, *groups: Group) -> None:
 
 def prepare(optimizer: keras.Optimizer, variables: Sequence[keras.Variable]) -> None:
     """Makes the optimizer's state now: it cannot be made under a condition, or restored if absent."""
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    # Keras would sum over replicas only after each has clipped and checked its own gradients.
-    keras_internals.stop_summing_over_replicas(inner)
+    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        # Keras would sum over replicas only after each has clipped and checked its own gradients.
+        keras_internals.stop_summing_over_replicas(getattr(optimizer, "inner_optimizer", optimizer))
     if variables and not optimizer.built:
         optimizer.build(variables)
 

@@ -1,9 +1,7 @@
-"""What every method shares: Keras's protocol, the step's noise, and the logs."""
+"""What a method defines, and what it builds on."""
 
-import inspect
-import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -19,7 +17,7 @@ from dgtf.networks.precision import dtype_policy
 from dgtf.settings.base import MethodSettings
 from dgtf.stepping import descent
 from dgtf.stepping.batch import Batch
-from dgtf.stepping.checks import check_first_batch, loss_on_logits
+from dgtf.stepping.fitting import FittedModel
 
 
 @dataclass
@@ -34,7 +32,7 @@ class Losses:
         return tf.add_n(list(self.terms.values()))
 
 
-class Method(keras_internals.Model):
+class Method(FittedModel):
     """A way to train a classifier. Calling it gives the classifier's logits.
 
     A subclass writes `compute_losses`. The classifier then descends their sum; a method with networks
@@ -51,7 +49,6 @@ class Method(keras_internals.Model):
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
-    needs_balanced_batches: ClassVar[bool] = False
     keras_package: ClassVar[str] = "dgtf"  # Numbered once a built-in method's earlier files need other networks.
     settings: Any
 
@@ -81,7 +78,6 @@ class Method(keras_internals.Model):
         self.step = self.add_weight(
             name="step", dtype="int64", initializer="zeros", trainable=False, aggregation="only_first_replica"
         )
-        self._means = _Means()
         with dtype_policy(self.dtype_policy):
             self.create_networks()
         self.built = True
@@ -90,10 +86,6 @@ class Method(keras_internals.Model):
 
     def create_networks(self) -> None:
         """Makes and builds the method's own layers."""
-
-    def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
-        """For each auxiliary optimizer's role: how to make its default, and the variables that it moves."""
-        return {}
 
     def compute_losses(self, batch: Batch) -> Losses:
         """The named losses. Called inside `sandbox`, so it changes no weights."""
@@ -106,10 +98,6 @@ class Method(keras_internals.Model):
     def illustrate(self, images: tf.Tensor) -> dict[str, dict[str, tf.Tensor]]:
         """Pictures of what the method does to `images`, by name. Each is a row of images for each caption."""
         return {}
-
-    def diagnose(self, logs: Mapping[str, float]) -> list[str]:
-        """What the latest `logs` show to be going wrong. `fit` gives each message once, as a warning."""
-        return []
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         batch = self.start_step(data)
@@ -136,11 +124,6 @@ class Method(keras_internals.Model):
     def perturbed(self, images: tf.Tensor) -> tf.Tensor:
         return images if self.perturb is None else self.perturb(images, training=True)
 
-    def group(self, role: str) -> descent.Group:
-        if role == "classifier":
-            return self.optimizer, self.classifier.trainable_weights
-        return getattr(self, f"{role}_optimizer"), self.auxiliary_groups()[role][1]
-
     def descend(self, tape: tf.GradientTape, loss: tf.Tensor, *roles: str) -> None:
         """Moves the variables of each role down `loss`, with that role's optimizer."""
         descent.descend(tape, loss, *map(self.group, roles))
@@ -166,7 +149,7 @@ class Method(keras_internals.Model):
 
         Inside it, each variable in `values` has the value that stands beside it.
         """
-        states = [variable for variable in self.variables if variable.name == "seed_generator_state"]
+        states = keras_internals.seed_states(self)
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         key = zlib.crc32(f"{self.seed} {purpose}".encode()) + 2**32 * replica
         seeds = noise.integers([len(states), 2], key=key, position=self.step.value)
@@ -190,74 +173,19 @@ class Method(keras_internals.Model):
         with self.sandbox("augment"):
             return batch.with_images(tf.cast(self.augment(batch.images, training=True), self.dtype))
 
-    def log(self, **values: tf.Tensor) -> None:
-        for name, value in values.items():
-            self._means[name].update_state(value)
-
     def finish_step(self, batch: Batch, loss: tf.Tensor, losses: Losses) -> dict[str, tf.Tensor]:
         self.track_loss(loss)
         self.log(**losses.terms)
         self.step.assign_add(1)
-        with tf.variable_creator_scope(_outside_the_trace):
-            return self.compute_metrics(batch.images, batch.labels, losses.logits, batch.weights)
+        return self.update_metrics(batch.images, batch.labels, losses.logits, batch.weights)
 
-    # Keras's protocol.
+    # As a model.
 
     def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
         images = inputs["images"] if isinstance(inputs, dict) else inputs
         if self.augment is not None and tuple(images.shape[1:3]) != self.classifier.image_size:
             images = self.augment(images, training=False)  # Images that are sized for a training crop.
         return self.classifier(images, training=training)
-
-    def compile(self, optimizer: Any = "adam", loss: Any = None, metrics: Any = None, **kwargs: Any) -> None:
-        """Configures the classifier. `loss` is on logits, and by default sparse cross-entropy.
-
-        Each auxiliary optimizer is a keyword with a default, such as `critic_optimizer`.
-        """
-        auxiliary = {role: kwargs.pop(f"{role}_optimizer", None) for role in self.auxiliary_groups()}
-        if self.distribute_strategy.num_replicas_in_sync > 1:
-            kwargs["steps_per_execution"] = 1  # Keras's loop of several steps fails on replicas.
-        with self.distribute_strategy.scope():
-            super().compile(optimizer=optimizer, loss=loss_on_logits(loss), metrics=metrics, **kwargs)
-            descent.prepare(*self.group("classifier"))
-            for role, (default, variables) in self.auxiliary_groups().items():
-                chosen = keras.optimizers.get(auxiliary[role] or default())
-                self.keep_compile_argument(f"{role}_optimizer", chosen)
-                if _scales_loss(self.optimizer) and not _scales_loss(chosen):
-                    chosen = keras.optimizers.LossScaleOptimizer(chosen)
-                descent.prepare(chosen, variables)
-                setattr(self, f"{role}_optimizer", chosen)
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-
-    def share_compilation(self, wrapper: "Method") -> None:
-        """Makes this method step with the optimizers, loss and logs of the one that wraps it."""
-        shared = [*keras_internals.COMPILED_STATE, "_means"]
-        for name in [*shared, *(f"{role}_optimizer" for role in self.auxiliary_groups())]:
-            object.__setattr__(self, name, getattr(wrapper, name))  # Untracked: the wrapper owns them.
-
-    @property
-    def optimizers(self) -> list[keras.Optimizer]:
-        return [self.group(role)[0] for role in ("classifier", *self.auxiliary_groups())]
-
-    def fit(
-        self, x: Any = None, y: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any
-    ) -> keras.callbacks.History:
-        check_first_batch(x, self.num_domains, balanced=self.needs_balanced_batches)
-        arguments = inspect.signature(super().fit).bind(x, y, *args, **kwargs).arguments
-        callbacks = arguments.setdefault("callbacks", callbacks)
-        if type(self).diagnose is not Method.diagnose and not isinstance(callbacks, keras.callbacks.CallbackList):
-            arguments["callbacks"] = [_Diagnoses(), *keras.tree.flatten(callbacks or [])]
-        return super().fit(**arguments)
-
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        logs = super().test_step(data)
-        return {name: value for name, value in logs.items() if name not in self._means.by_name}
-
-    @property
-    def metrics(self) -> list[keras.Metric]:
-        return [*super().metrics, *self._means.by_name.values()]
 
     def get_config(self) -> dict[str, Any]:
         layers = {"classifier": self.classifier, "augment": self.augment, "perturb": self.perturb}
@@ -273,38 +201,3 @@ class Method(keras_internals.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{key: keras.saving.deserialize_keras_object(value) for key, value in config.items()})
-
-
-class _Means:
-    """Running means, made as their names first appear. Not a dict, which Keras would track and save."""
-
-    def __init__(self) -> None:
-        self.by_name: dict[str, keras.metrics.Mean] = {}
-
-    def __getitem__(self, name: str) -> keras.metrics.Mean:
-        if name not in self.by_name:
-            with tf.init_scope(), tf.variable_creator_scope(_outside_the_trace):
-                self.by_name[name] = keras.metrics.Mean(name=name)
-        return self.by_name[name]
-
-
-class _Diagnoses(keras.callbacks.Callback):
-    def on_train_begin(self, logs: Any = None) -> None:
-        self.given: set[str] = set()
-
-    def on_train_batch_end(self, batch: int, logs: Mapping[str, float]) -> None:
-        for message in set(self.model.diagnose(logs)) - self.given:
-            self.given.add(message)
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-
-def _outside_the_trace(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
-    """For metrics' variables. If its first trace makes any variable, TensorFlow traces the whole step again."""
-    if not callable(options["initial_value"]):
-        return create(**options)
-    with tf.init_scope():
-        return create(**options | {"experimental_enable_variable_lifting": False})
-
-
-def _scales_loss(optimizer: keras.Optimizer) -> bool:
-    return isinstance(optimizer, keras.optimizers.LossScaleOptimizer)

@@ -5,23 +5,28 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 import keras
+import tensorflow as tf
 
 from dgtf import progress
 from dgtf.errors import RunError
 from dgtf.networks import hardware
 from dgtf.recipe.schema import Recipe
+from dgtf.stepping.fitting import Diagnoses
+from dgtf.stepping.method import Method
 from dgtf.training import forecast
+from dgtf.training.hardware.workers import Workers
 from dgtf.training.selection import Selection
-from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
+
+_SHOWN_SECONDS = 5  # Progress is shown at least so often, however rare the logs are.
 
 
 @dataclass
@@ -38,6 +43,7 @@ class Monitored(Protocol):
     """What the monitor needs of a trainer."""
 
     recipe: Recipe
+    method: Method
     journal: Journal
     selection: Selection
     workers: Workers
@@ -51,8 +57,12 @@ class Monitored(Protocol):
     def save(self, folder: Path) -> None: ...
 
 
-class Monitor(keras.callbacks.Callback):
-    """`fit` runs as one long epoch, since schedules count steps."""
+class Monitor(keras.callbacks.CallbackList):
+    """`fit` runs as one long epoch, since schedules count steps.
+
+    It stands in for Keras's list of callbacks, which reads the logs after every execution. That waits for the device,
+    so here they are read only when something is due.
+    """
 
     def __init__(
         self,
@@ -66,38 +76,55 @@ class Monitor(keras.callbacks.Callback):
         self.trainer, self.folder, self.on_record = trainer, folder, on_record
         self.advance, self.signals = advance, signals
         self.settings, self.step = trainer.recipe.train, trainer.step
-        self.clock: float | None = None  # None through the first call, which compiles.
+        self.method, self.diagnoses = trainer.method, Diagnoses(trainer.method)
+        self.read_at = self.step
+        self.clock: float | None = None  # None through the first execution, which compiles.
         # A resumed run may be on another machine, so the forecast counts from here. None once it is made.
         self.timed_before: tuple[int, float] | None = (trainer.journal.timed_steps, trainer.journal.timed_seconds)
 
-    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        settings, journal, before = self.settings, self.trainer.journal, self.step
-        self.step = step = min(before + self.model.steps_per_execution, settings.steps)
-        if self.clock is not None:
-            journal.timed_steps += step - before
-            journal.timed_seconds += time.perf_counter() - self.clock
-        self._check_finite(logs)
-        self._forecast()
-
-        def is_due(period: int) -> bool:
-            return step // period > before // period or step == settings.steps
-
+    def on_train_batch_end(self, batch: int, logs: Mapping[str, tf.Tensor]) -> None:
+        settings, before, workers = self.settings, self.step, self.trainer.workers
+        self.step = step = min(before + self.method.steps_per_execution, settings.steps)
         self.trainer.selection.after_step(before, step)
-        if is_due(max(10, settings.steps // 100)):
-            self._record(logs)
-            self.model.reset_metrics()
-        if is_due(math.ceil(settings.steps / settings.validations)):
-            value = self.trainer.validate()
-            self.trainer.selection.after_validation(step, value, self.trainer.validation_loss)
-            self._record({f"val_{settings.metric}": value})
-            log.info("Step %d of %d: loss %.3f, validation %.1f%%", step, settings.steps, logs["loss"], 100 * value)
-        must_stop = self.trainer.workers.any(bool(self.signals))
-        if self.folder and (must_stop or is_due(settings.checkpoint_every)):
+        periods = max(10, settings.steps // 100), math.ceil(settings.steps / settings.validations)
+        logs_now, validates, saves = (
+            step // period > before // period or step == settings.steps
+            for period in (*periods, settings.checkpoint_every)
+        )
+        must_stop = (logs_now or workers.count == 1) and workers.any(bool(self.signals))
+        is_stale = self.clock is None or time.perf_counter() - self.clock > _SHOWN_SECONDS
+        if not (logs_now or validates or saves or must_stop or is_stale):
+            return
+
+        values = self._read(logs)
+        if logs_now:
+            self._record(values)
+            self.diagnoses.on_train_batch_end(batch, values)
+            self.method.reset_metrics()
+        if validates:
+            self._validate(values["loss"])
+        if self.folder and (must_stop or saves):
             self.trainer.save(self.folder)
         if must_stop:
             raise KeyboardInterrupt(f"Stopped and saved at step {step}. Add --resume to go on." if self.folder else "")
-        self.advance(step - before, " ".join(f"{name} {value:.3g}" for name, value in logs.items()))
         self.clock = time.perf_counter()
+
+    def _read(self, logs: Mapping[str, tf.Tensor]) -> dict[str, float]:
+        values, steps = {name: float(value) for name, value in logs.items()}, self.step - self.read_at
+        self.read_at = self.step
+        if self.clock is not None:
+            self.trainer.journal.timed_steps += steps
+            self.trainer.journal.timed_seconds += time.perf_counter() - self.clock
+        self._check_finite(values)  # They are running means, so one bad step since the last log shows.
+        self._forecast()
+        self.advance(steps, " ".join(f"{name} {value:.3g}" for name, value in values.items()))
+        return values
+
+    def _validate(self, loss: float) -> None:
+        value = self.trainer.validate()
+        self.trainer.selection.after_validation(self.step, value, self.trainer.validation_loss)
+        self._record({f"val_{self.settings.metric}": value})
+        log.info("Step %d of %d: loss %.3f, validation %.1f%%", self.step, self.settings.steps, loss, 100 * value)
 
     def _forecast(self) -> None:
         if self.timed_before is None or self.step == self.settings.steps:
@@ -118,7 +145,7 @@ class Monitor(keras.callbacks.Callback):
         if broken := [name for name, value in logs.items() if not math.isfinite(value)]:
             terms = ", ".join(f"'{name}'" for name in [name for name in broken if name != "loss"] or broken)
             raise RunError(
-                f"The loss {terms} is not finite at step {self.step}. Lower its weight or the learning rate "
+                f"The loss {terms} is not finite by step {self.step}. Lower its weight or the learning rate "
                 "(train.optimizer.learning_rate), or set train.optimizer.clip_norm."
             )
 

@@ -10,29 +10,31 @@ import numpy as np
 import tensorflow as tf
 from filelock import FileLock, Timeout
 
-from dgtf import __version__, files
-from dgtf.data import inspection
+from dgtf import __version__, files, progress
 from dgtf.data.batches import Examples
-from dgtf.data.copies import twins_among
+from dgtf.data.checks import inspection
+from dgtf.data.checks.copies import twins_among
 from dgtf.data.index import Index, fold, joined
+from dgtf.data.pixels.scaling import misfits_by_domain
+from dgtf.data.pixels.sheets import contact_sheet
 from dgtf.data.protocol import in_groups_of, with_copies_grouped
-from dgtf.data.scaling import misfits_by_domain
-from dgtf.data.sheets import contact_sheet
 from dgtf.deploy.exporting import Publisher
 from dgtf.errors import InputError
 from dgtf.evaluation.abstention import USUAL_AIM
 from dgtf.evaluation.archives import write_arrays
-from dgtf.evaluation.evidence import Evidence, RunEvidence, calibrate
-from dgtf.evaluation.outputs import Observer
+from dgtf.evaluation.calibration import calibrate
+from dgtf.evaluation.evidence import Evidence, RunEvidence
+from dgtf.evaluation.outputs import Observe
 from dgtf.evaluation.scores import MEASURES, NO_SCORES, mean_scores, score, score_by_domain, unknown_classes
 from dgtf.evaluation.sources import Sources
+from dgtf.evaluation.stored import save_evidence
 from dgtf.findings import Finding, learning_findings, warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.hub import with_commit
 from dgtf.networks.precision import float32_copy
 from dgtf.runs import FORMAT, Run
-from dgtf.training.provenance import check_same_images
-from dgtf.training.request import check_folder, has_progress
+from dgtf.training.planning.provenance import check_same_images
+from dgtf.training.planning.request import check_folder, has_progress
 from dgtf.training.sources import ROLES, load_target
 from dgtf.training.trainer import Trainer
 
@@ -97,10 +99,12 @@ class Recorder:
         files.write_json(run.history_file, {"format": FORMAT, "records": trainer.journal.records}, indent=None)
 
         # What is measured is what ships, and that is float32.
+        is_float32 = trainer.method.compute_dtype == "float32" and trainer.replicas == 1
         method = float32_copy(trainer.method) if trainer.method.auxiliary_groups() else None
-        classifier = float32_copy(trainer.method.classifier) if method is None else method.classifier
-        observe = Observer(classifier)
-        sources = Sources.sample(classifier, observe, trainer.train.index, trainer.validation.index)
+        classifier = (method or trainer.method).classifier
+        classifier = classifier if method or is_float32 else float32_copy(classifier)
+        observe = trainer.observer(classifier)
+        sources = Sources.sample(classifier, observe, trainer.train.index, trainer.validation.index, trainer.train)
         outputs = trainer.validation_outputs or observe(trainer.validation, "Validating")
         evidence = calibrate(classifier, trainer.validation, outputs, sources.stand_ins(trainer.validation.index))
         _save(classifier, run.classifier_file)
@@ -110,7 +114,7 @@ class Recorder:
         result = self._describe(classifier)
         self._add_scores(result, "val", evidence.validation, trainer.validation.unreadable)
         evidence = self._test(result, load_target(trainer.plan, index, classifier.scale), observe, evidence)
-        evidence.save(run)
+        save_evidence(evidence, run)
         write_arrays(run.sources_file, sources)
         self._note(learning_findings(result, trainer.journal.records))
         result["findings"] = list(map(asdict, self.findings))
@@ -118,7 +122,8 @@ class Recorder:
         point = evidence.validation.thresholds().at(USUAL_AIM)
         publisher = Publisher(classifier, result, self.recipe.values(), trainer.validation.index, point)
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
-        publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
+        with progress.task("Exporting", 1):
+            publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
         files.remove(run.checkpoints)
         return run.result
@@ -141,7 +146,7 @@ class Recorder:
         pairs = [f"{rows[row].path} = {rows[firsts[row]].path}" for row in copies]
         self._note(inspection.validation_copy_findings(pairs, kept=int((copies < start + len(validation)).sum())))
 
-    def _test(self, result: dict[str, Any], tested: Examples, observe: Observer, evidence: RunEvidence) -> RunEvidence:
+    def _test(self, result: dict[str, Any], tested: Examples, observe: Observe, evidence: RunEvidence) -> RunEvidence:
         """Scores the target without the images that training has seen."""
         train, validation, scale = self.trainer.train, self.trainer.validation, self.trainer.images.scale
         seen, paths = [*train.index.files, *validation.index.files], [*train.index.paths, *validation.index.paths]

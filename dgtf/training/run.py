@@ -12,13 +12,14 @@ from dgtf.errors import InputError, abridge
 from dgtf.findings import findings_in, warn_of
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
-from dgtf.training import devices, memory, provenance
-from dgtf.training.plan import Plan, make_plan
+from dgtf.training.hardware import devices, memory
+from dgtf.training.hardware.workers import Workers
+from dgtf.training.planning import provenance
+from dgtf.training.planning.plan import Plan, make_plan
+from dgtf.training.planning.request import check_folder, check_same_recipe, keep_precision, stored_recipe
 from dgtf.training.recording import Recorder
-from dgtf.training.request import check_folder, check_same_recipe, keep_precision, stored_recipe
 from dgtf.training.sources import recorded_now
 from dgtf.training.trainer import Trainer
-from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +86,11 @@ def _announce(trainer: Trainer) -> None:
     plan, recipe, sources = trainer.plan, trainer.recipe, trainer.plan.sources
     shared = f" over {plan.replicas} replicas" if plan.replicas > 1 else ""
     few = f", from {plan.domains_per_step} domains each" if plan.domains_per_step < len(sources.domains) else ""
+    steps = f"{recipe.train.steps} steps of {recipe.train.batch_size}{shared}{few}"
     sealed = ("The target, {}, stays" if len(plan.targets) == 1 else "The targets, {}, stay") + " sealed until the end."
     log.info(
         f"Training {recipe.name} on {abridge(sources.domains, 8)}: {len(trainer.train)} images, "
-        f"{len(sources.classes)} classes, {recipe.train.steps} steps of {recipe.train.batch_size}{shared}{few}. "
+        f"{len(sources.classes)} classes, {'a fit of the last layer alone' if recipe.train.probe_only else steps}. "
         f"The {recipe.model.backbone} starts from {recipe.model.weights or 'random weights'}, "
         f"and is judged by {recipe.train.metric.replace('_', ' ')}. "
         + (sealed.format(abridge(plan.targets, 8)) if plan.targets else "No domain is held out.")

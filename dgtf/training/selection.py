@@ -39,15 +39,15 @@ class Selection:
 class Best(Selection):
     def __init__(self, method: Method, settings: TrainSettings) -> None:
         super().__init__(method, settings)
-        self.kept, self.score, self.step = _copies(method.weights), *_copies([np.float64(-1), np.int64(0)])
+        self.kept, (self.score, self.step) = _copies(method.weights), _on_host(np.float64(-1), np.int64(0))
         self.variables = [*self.kept, self.score, self.step]
 
     def after_validation(self, step: int, score: float, loss: float) -> None:
         if score >= self.score.numpy():
-            _assign(self.variables, [*self.method.get_weights(), score, step])
+            _assign(self.variables, [*self.method.weights, score, step])
 
     def apply(self, batches: Iterable[np.ndarray]) -> int:
-        _assign(self.method.weights, [value.numpy() for value in self.kept])
+        _assign(self.method.weights, self.kept)
         return int(self.step.numpy())
 
 
@@ -57,16 +57,20 @@ class _Averaging(Selection):
     def __init__(self, method: Method, settings: TrainSettings) -> None:
         super().__init__(method, settings)
         self.weights, self.start = method.classifier.trainable_weights, settings.average_from * settings.steps
-        self.means, (self.count,) = _copies(self.weights), _copies([np.int64(0)])
+        self.means, (self.count,) = _copies(self.weights), _on_host(np.int64(0))
         self.variables = [*self.means, self.count]
 
     def add_snapshot(self) -> None:
-        count = int(self.count.numpy()) + 1
-        pairs = ((mean.numpy(), weight.numpy()) for mean, weight in zip(self.means, self.weights, strict=True))
-        _assign([*self.means, self.count], [*(mean + (weight - mean) / count for mean, weight in pairs), count])
+        self.count.assign_add(1)
+        self._move_means(tf.constant(1 / self.count.numpy(), tf.float32))
+
+    @tf.function(autograph=False)
+    def _move_means(self, share: tf.Tensor) -> None:
+        for mean, weight in zip(self.means, self.weights, strict=True):
+            mean.assign_add(tf.cast(share, mean.dtype) * (weight.value - mean))
 
     def apply(self, batches: Iterable[np.ndarray]) -> int:
-        _assign(self.weights, [mean.numpy() for mean in self.means])
+        _assign(self.weights, self.means)
         recompute_batch_norm(self.method.classifier, batches)
         return self.settings.steps
 
@@ -91,7 +95,7 @@ class SWAD(_Averaging):
         super().__init__(method, settings)
         self.valley = _copies(self.weights)  # The mean up to the last validation that was inside it.
         # The losses since the start, as far as they set the limit; the latest run over it; the valley's last step.
-        self.floor, self.over, self.end = _copies([np.full(_FLOOR, np.inf), np.int64(0), np.int64(0)])
+        self.floor, self.over, self.end = _on_host(np.full(_FLOOR, np.inf), np.int64(0), np.int64(0))
         self.variables += [*self.valley, self.floor, self.over, self.end]
 
     def after_step(self, before: int, step: int) -> None:
@@ -138,11 +142,11 @@ class DiWA(_Averaging):
         forks = np.linspace(max(self.start, 1), self.settings.steps, self.settings.branches + 1)
         weights, passed = self.method.classifier.weights, (before < forks) & (forks <= step)
         if passed[0]:
-            _assign(self.trunk, [weight.numpy() for weight in weights])
+            _assign(self.trunk, weights)
         if passed[1:].any():
             self.add_snapshot()
             if step < self.settings.steps:
-                _assign(weights, [value.numpy() for value in self.trunk])
+                _assign(weights, self.trunk)
 
 
 SELECTIONS = {"last": Selection, "best": Best, "average": Average, "swad": SWAD, "diwa": DiWA}
@@ -168,11 +172,16 @@ def recompute_batch_norm(classifier: Classifier, batches: Iterable[np.ndarray]) 
     _assign([variable for variable, _ in moving], [np.mean(values, axis=0) for values in by_variable])
 
 
-def _copies(values: Iterable) -> list[tf.Variable]:
+def _copies(weights: Iterable[keras.Variable]) -> list[tf.Variable]:
+    """On the device: a step's work on them must not wait for it, or pass through the host."""
+    return [tf.Variable(tf.convert_to_tensor(weight.value), trainable=False) for weight in weights]
+
+
+def _on_host(*values: np.ndarray | np.number) -> list[tf.Variable]:
     with tf.device("CPU"):
-        return [tf.Variable(np.array(value), trainable=False) for value in values]
+        return [tf.Variable(value, trainable=False) for value in values]
 
 
 def _assign(variables: Iterable, values: Iterable) -> None:
     for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+        variable.assign(tf.convert_to_tensor(value, variable.dtype))

@@ -7,10 +7,10 @@ import numpy as np
 
 from dgtf.data.batches import Examples
 from dgtf.data.index import Index, joined
+from dgtf.data.pixels.scaling import find_scale
 from dgtf.data.protocol import draw_sides, in_groups_of, test_rows, with_copies_grouped
-from dgtf.data.scaling import find_scale
 from dgtf.settings.scale import Scale
-from dgtf.training.plan import Plan
+from dgtf.training.planning.plan import Plan
 
 ROLES = ("train", "validation", "validation_overlap")
 

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 from scipy.special import log_softmax, softmax
@@ -20,19 +21,22 @@ from dgtf.data.batches import BatchOrder, Examples, training_batches
 from dgtf.data.protocol import Sources
 from dgtf.errors import InputError, RunError
 from dgtf.evaluation.inference import Logits
-from dgtf.evaluation.outputs import Observer, Outputs
+from dgtf.evaluation.outputs import Observe, Observer, Outputs
 from dgtf.evaluation.scores import score
-from dgtf.methods.catalogue import METHODS
+from dgtf.methods.catalogue import method_named
+from dgtf.networks.classifier import Classifier
 from dgtf.networks.precision import float32_copy
-from dgtf.training import checkpoints, devices, memory
-from dgtf.training.assembly import assemble
-from dgtf.training.frozen import ERMOnFeatures, with_features
+from dgtf.training import checkpoints
+from dgtf.training.building.assembly import assemble
+from dgtf.training.building.embeddings import CachedObserver
+from dgtf.training.building.frozen import ERMOnFeatures, with_features
+from dgtf.training.building.probing import fit_last_layer, last_layer, weights_as_in_batches
+from dgtf.training.hardware import devices, memory
+from dgtf.training.hardware.workers import Workers
 from dgtf.training.monitor import Journal, Monitor, noting_signals
-from dgtf.training.plan import Plan
-from dgtf.training.probing import fit_last_layer, last_layer
+from dgtf.training.planning.plan import Plan
 from dgtf.training.selection import SELECTIONS, recompute_batch_norm
 from dgtf.training.sources import load_sources
-from dgtf.training.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +54,15 @@ class Trainer:
         recipe, data, sources = plan.recipe, plan.recipe.data, plan.sources
         self.compiles_in_parts = self.replicas > 1 and devices.choose_xla(recipe.train.xla)
         # A method that needs each of its domains in every batch is told of the batch's lanes as its domains.
-        by_lane = METHODS[recipe.method.name].needs_balanced_batches
+        by_lane = method_named(recipe.method.name).needs_balanced_batches
         with self.strategy.scope():
             domains = plan.domains_per_step if by_lane else len(sources.domains)
             images = len(sources.train) + len(sources.validation)
             self.method = assemble(recipe, self.classes, domains, self.replicas, images)
         memory.check_batch(recipe, self.workers.count, self._trained_shapes())
-        self._last_layer = last_layer(self.method.classifier) if recipe.train.probe_images else None
+        self._last_layer = (
+            last_layer(self.method.classifier) if recipe.train.probe_images or recipe.train.probe_only else None
+        )
         self.images = load_sources(plan)
         self.train, self.validation = self.images.train, self.images.validation
         self.method.classifier.scale = self.images.scale
@@ -71,8 +77,6 @@ class Trainer:
         )
         self.selection = SELECTIONS[recipe.train.select](self.method, recipe.train)
         self._stored = recipe.train.freeze if isinstance(self.method, ERMOnFeatures) else ""
-        classifier = self.method.classifier
-        self._evaluate = Logits(classifier, after=self._stored) if self._stored else Observer(classifier)
         self.validation_outputs: Outputs | None = None  # Kept only if they are those of the model that ships.
         self.validation_loss = math.nan
         self.journal = Journal()
@@ -87,6 +91,19 @@ class Trainer:
         """All that a run's future depends on. Noise and the order of batches follow from the step."""
         states = [variable for optimizer in self.method.optimizers for variable in optimizer.variables]
         return [*self.method.weights, *states, *self.selection.variables]
+
+    def observer(self, classifier: Classifier) -> Observe:
+        """For the trained classifier, or its copy."""
+        return (
+            CachedObserver(classifier, last_layer(classifier)[0])
+            if self.recipe.train.probe_only
+            else Observer(classifier)
+        )
+
+    @cached_property
+    def _evaluate(self) -> Logits | Observe:
+        classifier = self.method.classifier
+        return Logits(classifier, after=self._stored) if self._stored else self.observer(classifier)
 
     @cached_property
     def _train_inputs(self) -> Examples:
@@ -124,8 +141,8 @@ class Trainer:
         """Trains to the last step, with checkpoints in `folder`, and leaves the selected weights in the method."""
         if self.step < self.recipe.train.steps:
             _ = self._train_inputs  # Now, on the GPU: replicas' input pipelines are made under the CPU.
-        if not self.step and self.workers.is_chief:
-            self._probe()
+        if not self.step and self.workers.is_chief and self._last_layer:
+            (self._probe_everything if self.recipe.train.probe_only else self._probe)(*self._last_layer)
         self._follow_chief()
         steps = range(self.step, self.recipe.train.steps)
         if steps:
@@ -135,7 +152,7 @@ class Trainer:
                 with warnings.catch_warnings(), compiling:
                     warnings.filterwarnings("ignore", "Your input ran out of data")  # In a last, shorter execution.
                     self.method.fit(
-                        self.batches(steps), steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[monitor]
+                        self.batches(steps), steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=monitor
                     )
         self.selected_step = self.selection.apply(self._clean_batches())
 
@@ -177,10 +194,15 @@ class Trainer:
         rows = np.flatnonzero(self.validation.labels >= 0)
         return self.validation[rows[np.linspace(0, len(rows) - 1, size).astype(int)]] if size < len(rows) else None
 
-    def _probe(self) -> None:
-        if self._last_layer is None:
-            return
-        (layer, head), classifier, settings = self._last_layer, self.method.classifier, self.recipe.train
+    def _probe_everything(self, layer: keras.layers.Dense, _: object) -> None:
+        train, embedding = self.train, self.observer(self.method.classifier)(self.train, "Embedding").embedding
+        weights = weights_as_in_batches(
+            train.index.domains, train.labels, balance_classes=self.recipe.data.balance_classes
+        )
+        fit_last_layer(layer, embedding, train.labels, weights)
+
+    def _probe(self, layer: keras.layers.Dense, head: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        classifier, settings = self.method.classifier, self.recipe.train
         done = len(classifier.stages_up_to(self._stored)) if self._stored else 0
 
         def features_of(inputs: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 import dgtf
 from dgtf.networks.precision import float32_copy
 from dgtf.recipe.schema import DataSettings
-from dgtf.training.assembly import assemble
+from dgtf.training.building.assembly import assemble
 from tests.helpers import command, flat, random_batch, tensors, tiny_recipe
 from tests.methods.test_every_method import state
 

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image, PngImagePlugin
 
-from dgtf.data.decoding import UnreadableImage, decode, encode, servable_bytes
 from dgtf.data.opening import open_data
+from dgtf.data.pixels.decoding import UnreadableImage, decode, encode, servable_bytes
 from dgtf.deploy import savedmodel
 from dgtf.settings.scale import ANY_DEPTH
 

@@ -10,13 +10,13 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from dgtf.data.decoding import encode
-from dgtf.data.inspection import name_findings, passed_over_findings
+from dgtf.data.checks.inspection import name_findings, passed_over_findings
 from dgtf.data.opening import open_data
+from dgtf.data.pixels.decoding import encode
 from dgtf.data.readers.manifest import read_site
-from dgtf.data.walking import list_images
+from dgtf.data.readers.walking import list_images
 from dgtf.errors import InputError
-from dgtf.training.provenance import as_first_listed
+from dgtf.training.planning.provenance import as_first_listed
 from tests.data.test_formats import dicom
 from tests.helpers import command
 

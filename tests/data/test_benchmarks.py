@@ -10,9 +10,9 @@ import pyarrow.parquet
 import pytest
 
 import dgtf
-from dgtf.data.benchmarks import BENCHMARKS
-from dgtf.data.decoding import encode
+from dgtf.data.known.benchmarks import BENCHMARKS
 from dgtf.data.opening import open_data
+from dgtf.data.pixels.decoding import encode
 from tests.helpers import serving, write_image
 
 

@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_image
 
-from dgtf.data import copies
-from dgtf.data.copies import find_copies, twins_among
-from dgtf.data.fingerprints import print_of, read_prints
+from dgtf.data.checks import copies
+from dgtf.data.checks.copies import find_copies, twins_among
+from dgtf.data.checks.fingerprints import print_of, read_prints
 from dgtf.data.opening import open_data
 from dgtf.recipe.loading import load_recipe
 from dgtf.settings.scale import ANY_DEPTH
-from dgtf.training.plan import make_plan
+from dgtf.training.planning.plan import make_plan
 from dgtf.training.sources import load_sources
 from tests.helpers import tiny_recipe, write_domains, write_image
 

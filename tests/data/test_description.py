@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 
 import dgtf
-from dgtf.data.decoding import encode
 from dgtf.data.opening import open_data
+from dgtf.data.pixels.decoding import encode
 from tests.data.test_readers import rows, tree
 from tests.helpers import tiny_recipe, write_domains
 

@@ -14,7 +14,7 @@ import tifffile
 from PIL import Image, ImageOps
 from pydicom import uid
 
-from dgtf.data.decoding import UnreadableImage, decode, encode, memory_for, read_picture
+from dgtf.data.pixels.decoding import UnreadableImage, decode, encode, memory_for, read_picture
 from dgtf.settings.scale import ANY_DEPTH, BY_BRIGHTEST, Scale
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)

@@ -6,12 +6,12 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from dgtf.data import cache
-from dgtf.data.check import check_data
-from dgtf.data.decoding import UnreadableImage, decode
-from dgtf.data.formats.signatures import NAMES
+from dgtf.data.checks.check import check_data
 from dgtf.data.opening import open_data
-from dgtf.data.resizing import resize_image
+from dgtf.data.pixels import cache
+from dgtf.data.pixels.decoding import UnreadableImage, decode
+from dgtf.data.pixels.formats.signatures import NAMES
+from dgtf.data.pixels.resizing import resize_image
 from dgtf.settings.scale import ANY_DEPTH
 from tests.helpers import write_awkward_images, write_domains, write_image
 

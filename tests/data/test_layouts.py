@@ -3,7 +3,7 @@
 import pytest
 
 from dgtf import InputError
-from dgtf.data.benchmarks import BENCHMARKS
+from dgtf.data.known.benchmarks import BENCHMARKS
 from dgtf.data.opening import open_data
 from tests.data.test_readers import PACS, rows, tree
 

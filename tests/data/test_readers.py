@@ -10,8 +10,8 @@ import pytest
 
 from dgtf import InputError
 from dgtf.data import protocol
-from dgtf.data.decoding import decode, encode
 from dgtf.data.opening import open_data
+from dgtf.data.pixels.decoding import decode, encode
 from dgtf.recipe.loading import load_recipe
 from tests.helpers import write_image
 

@@ -5,10 +5,10 @@ import pytest
 import tifffile
 
 import dgtf
-from dgtf.data.decoding import decode
 from dgtf.data.opening import open_data
-from dgtf.data.resizing import eight_bits
-from dgtf.data.scaling import find_scale, misfit_findings
+from dgtf.data.pixels.decoding import decode
+from dgtf.data.pixels.resizing import eight_bits
+from dgtf.data.pixels.scaling import find_scale, misfit_findings
 from dgtf.runs import Run
 from dgtf.settings.scale import ANY_DEPTH, BY_BRIGHTEST, Scale
 from tests.helpers import tiny_classifier, tiny_recipe, write_image

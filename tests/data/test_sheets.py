@@ -1,8 +1,8 @@
 import numpy as np
 
-from dgtf.data.check import check_data
+from dgtf.data.checks.check import check_data
 from dgtf.data.opening import open_data
-from dgtf.data.sheets import contact_sheet
+from dgtf.data.pixels.sheets import contact_sheet
 from tests.helpers import write_image
 
 

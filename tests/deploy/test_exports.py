@@ -16,16 +16,17 @@ from flatbuffers.table import Table
 from tensorflow_serving.apis import prediction_log_pb2
 
 import dgtf
-from dgtf.data.decoding import decode
+from dgtf.data.known.quickstart import quickstart_folder
 from dgtf.data.opening import open_data
-from dgtf.data.quickstart import quickstart_folder
+from dgtf.data.pixels.decoding import decode
 from dgtf.deploy import exporting
 from dgtf.deploy.answers import Answers
 from dgtf.deploy.card import model_card
 from dgtf.deploy.checking import Checker
 from dgtf.deploy.models import SavedModel
-from dgtf.evaluation.evidence import evidence_from, run_thresholds
+from dgtf.evaluation.calibration import evidence_from
 from dgtf.evaluation.outputs import Observer
+from dgtf.evaluation.stored import run_thresholds
 from dgtf.runs import Run
 from tests.deploy.stand_in import StandIn
 from tests.helpers import CLASSES, write_awkward_images

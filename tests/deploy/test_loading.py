@@ -8,7 +8,7 @@ from PIL import Image
 import dgtf
 from dgtf.deploy.exporting import Publisher
 from dgtf.deploy.models import SavedModel
-from dgtf.evaluation.evidence import run_reference, run_thresholds
+from dgtf.evaluation.stored import run_reference, run_thresholds
 from dgtf.runs import Run
 from dgtf.settings.scale import Scale
 from tests.deploy.stand_in import StandIn

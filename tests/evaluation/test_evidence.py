@@ -7,10 +7,10 @@ from keras import layers
 
 import dgtf
 from dgtf.evaluation.archives import read_arrays
-from dgtf.evaluation.evidence import run_evidence, run_reference
 from dgtf.evaluation.outputs import LOOKS, Observer
 from dgtf.evaluation.reference import Reference
 from dgtf.evaluation.shift import distance_and_limit
+from dgtf.evaluation.stored import run_evidence, run_reference
 from dgtf.networks.tokens import Tokens
 from dgtf.runs import Run
 from tests.helpers import tiny_model, tiny_recipe

@@ -31,22 +31,11 @@ def test_under_average_pooling_it_is_the_class_activation_map():
     assert grad_cam(dgtf.Classifier.from_model(model), IMAGES, CLASSES) is None
 
 
-def test_for_tokens_it_agrees_with_finite_differences(float64):
+def test_a_transformer_gets_no_map():
     images = keras.Input((16, 24, 3))
     patches = layers.Conv2D(4, 4, 4)(layers.Rescaling(1 / 127.5, -1)(images))
     tokens = PatchDropout(0.5, name="patches")(Tokens()(patches))
     normal = layers.LayerNormalization()(tokens)
     attended = layers.Identity(name="last")(layers.MultiHeadAttention(2, 2)(normal[:, :1], normal)[:, 0])
     classifier = dgtf.Classifier.from_model(keras.Model(images, layers.Dense(3)(attended)), ["patches", "last"])
-    features = classifier.up_to("patches", IMAGES).numpy()
-
-    def score(channel, step):
-        moved = features.copy()
-        moved[:, 1:, channel] += step
-        logits = classifier.after("patches", moved).numpy()
-        return logits[np.arange(3), CLASSES] - logits.mean(axis=1)
-
-    slopes = np.array([score(channel, 1e-4) - score(channel, -1e-4) for channel in range(4)])
-    expected = scaled(np.einsum("nhwc,cn->nhw", keras.Model(images, patches)(IMAGES), slopes))
-    assert grad_cam(classifier, IMAGES, CLASSES) == pytest.approx(expected, abs=1e-3)
-    assert expected.std() > 0.1
+    assert grad_cam(classifier, IMAGES, CLASSES) is None

@@ -9,7 +9,7 @@ import pytest
 import dgtf
 from dgtf.experiments.jobs import shares
 from dgtf.recipe.loading import load_recipe
-from dgtf.training import machine
+from dgtf.training.hardware import machine
 from tests.helpers import command
 
 RESULT = Path(__file__).parents[1] / "released/format1/result.json"

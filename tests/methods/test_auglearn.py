@@ -8,7 +8,7 @@ from keras import layers
 import dgtf
 from dgtf.methods.auglearn.augmenter import Augmenter, dct, inverse_dct, whitening_gains
 from dgtf.stepping.batch import Batch
-from scripts import planted_shift
+from scripts.measure import planted_shift
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
 
 

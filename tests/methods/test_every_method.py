@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dgtf
-from dgtf.methods.catalogue import METHODS
+from dgtf.methods.catalogue import BUILT_IN, method_named
 from dgtf.networks.precision import dtype_policy, float32_copy
 from dgtf.stepping.batch import Batch
 from dgtf.training import checkpoints
@@ -28,7 +28,7 @@ def build(name, classifier, **shared):
         return dgtf.AugLearn(base, inner_steps=2, space="frequency", **shared)
     if name == "vdn_paper":
         return dgtf.VDN(classifier, **shared, **TINY_VDN, networks="paper", reconstruction="perceptual")
-    return METHODS[name](classifier, **shared, **SETTINGS.get(name, {}))
+    return method_named(name)(classifier, **shared, **SETTINGS.get(name, {}))
 
 
 def compiled(name, size=SQUARE, *, jit_compile=False, shared=None, **options):
@@ -47,7 +47,7 @@ def state(method):
     return [*method.weights, *(variable for optimizer in method.optimizers for variable in optimizer.variables)]
 
 
-NAMES = list(METHODS)
+NAMES = list(BUILT_IN)
 
 
 def slow_but_for_erm(*names):

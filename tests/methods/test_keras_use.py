@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import dgtf
-from dgtf.methods.catalogue import METHODS
+from dgtf.methods.catalogue import method_named
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tiny_classifier, tiny_model
 
 
@@ -94,6 +94,6 @@ def test_a_users_own_layers_and_penalties_count_once_however_many_passes_a_metho
     model = keras.Sequential([*first, Doubling(), keras.layers.Flatten(), keras.layers.Dense(3)])
     classifier = dgtf.Classifier.from_model(model, ["cut"])
     settings = {**TINY_VDN, "reconstruction": "perceptual"} if name == "vdn" else {}
-    method = METHODS[name](classifier, num_domains=3, **settings)
+    method = method_named(name)(classifier, num_domains=3, **settings)
     method.compile(run_eagerly=True)
     assert method.train_on_batch(*random_batch(), return_dict=True)["loss"] == pytest.approx(1100, abs=20)

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import dgtf
-from dgtf.methods.catalogue import METHODS
+from dgtf.methods.catalogue import BUILT_IN, method_named
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.presets import imagenet_normalisation
 from dgtf.networks.tokens import PatchDropout
@@ -65,7 +65,7 @@ def test_sizes_and_weights_that_do_not_suit_are_refused(preset):
 def test_every_method_reaches_all_its_weights_or_says_why_not(preset):
     classifier, batch = build(preset, (28, 42), patch_dropout=0.3), Batch.unpack(tensors(random_batch((28, 42))))
     weights = [weight for weight in classifier.trainable_weights if not weight.path.endswith("key/bias")]
-    for name, make in METHODS.items():
+    for name, make in {name: method_named(name) for name in BUILT_IN}.items():
         if name in ("vdn", "dropblock", "rsc"):
             with pytest.raises(dgtf.InputError, match="stages give tokens.*MixStyle"):
                 make(classifier, num_domains=3)

@@ -11,7 +11,7 @@ from dgtf.networks import winograd
 from dgtf.networks.batch_norm import FusedBatchNorm
 from dgtf.networks.folding import Folds
 from dgtf.recipe.schema import OptimizerSettings
-from dgtf.training.optimizers import make_optimizer
+from dgtf.training.building.optimizers import make_optimizer
 
 IMAGES = np.random.default_rng(0).integers(0, 4, (7, 10, 12, 3), np.uint8)
 

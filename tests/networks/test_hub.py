@@ -8,7 +8,7 @@ from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.presets import explained
 from dgtf.recipe.loading import load_recipe
 from dgtf.settings.models import ModelSettings
-from dgtf.training.request import keep_precision
+from dgtf.training.planning.request import keep_precision
 
 OLD, NEW = "a" * 40, "b" * 40
 

@@ -5,7 +5,7 @@ import pytest
 
 from dgtf.recipe import catalogue
 from dgtf.recipe.loading import load_recipe
-from dgtf.training.assembly import assemble
+from dgtf.training.building.assembly import assemble
 from tests.helpers import flat, random_batch, tensors
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import dgtf
-from dgtf.data import decoding
-from dgtf.evaluation.evidence import run_thresholds
+from dgtf.data.pixels import decoding
+from dgtf.evaluation.stored import run_thresholds
 from dgtf.runs import Run
 from tests.helpers import CLASSES, command, write_domains, write_image
 from tests.sites.making import fill_in, negative, write_site

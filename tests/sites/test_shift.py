@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import dgtf
-from dgtf.data.decoding import decode
+from dgtf.data.pixels.decoding import decode
 from dgtf.deploy.prediction import read_in_batches
-from dgtf.evaluation.evidence import run_evidence
+from dgtf.evaluation.stored import run_evidence
 from dgtf.runs import Run
 from tests.deploy.stand_in import StandIn
 from tests.helpers import command

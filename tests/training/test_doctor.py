@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 import dgtf
-from dgtf.training import devices, doctor, machine, rehearsal
-from dgtf.training.rehearsal import Rehearsal
+from dgtf.installation import doctor, rehearsal
+from dgtf.installation.rehearsal import Rehearsal
+from dgtf.training.hardware import devices, machine
 from tests.helpers import command
 
 

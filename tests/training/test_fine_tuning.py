@@ -8,8 +8,8 @@ from scipy.special import softmax
 
 import dgtf
 from dgtf.networks.backbones import BACKBONES
-from dgtf.training.frozen import ERMOnFeatures, is_worth_storing
-from dgtf.training.probing import fit_last_layer, last_layer
+from dgtf.training.building.frozen import ERMOnFeatures, is_worth_storing
+from dgtf.training.building.probing import fit_last_layer, last_layer
 from tests.helpers import TINY_VDN, flat, tiny_model, tiny_recipe
 from tests.training.test_runs import trainer_for
 

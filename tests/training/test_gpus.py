@@ -6,7 +6,7 @@ import re
 import pytest
 
 import dgtf
-from dgtf.training import devices
+from dgtf.training.hardware import devices
 from dgtf.training.trainer import Trainer
 from tests.helpers import tiny_recipe
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from dgtf.recipe.schema import OptimizerSettings
-from dgtf.training.optimizers import make_optimizer
+from dgtf.training.building.optimizers import make_optimizer
 from dgtf.training.selection import recompute_batch_norm
 from tests.helpers import random_batch, tiny_classifier
 

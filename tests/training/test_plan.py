@@ -13,7 +13,7 @@ from dgtf.data.index import Index, Row
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 from dgtf.training import forecast
-from dgtf.training.plan import make_plan
+from dgtf.training.planning.plan import make_plan
 from dgtf.training.trainer import Trainer
 from tests.helpers import TINY_VDN, tiny_recipe, write_image
 from tests.training.test_runs import trainer_for

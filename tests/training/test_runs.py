@@ -15,7 +15,7 @@ from dgtf.data.opening import open_data
 from dgtf.recipe.loading import load_recipe
 from dgtf.runs import Run
 from dgtf.training import checkpoints
-from dgtf.training.plan import make_plan
+from dgtf.training.planning.plan import make_plan
 from dgtf.training.trainer import Trainer
 from tests.helpers import CLASSES, flat, tiny_recipe, write_domains, write_image
 

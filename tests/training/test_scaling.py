@@ -19,7 +19,7 @@ from dgtf.data.opening import open_data
 from dgtf.runs import Run
 from dgtf.settings.cluster import worker_count
 from dgtf.training.checkpoints import saved_in
-from dgtf.training.plan import make_plan
+from dgtf.training.planning.plan import make_plan
 from dgtf.training.trainer import Trainer
 from tests.helpers import flat, free_port, tiny_recipe, write_image
 from tests.training.gradients import all_steps

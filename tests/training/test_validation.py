@@ -4,7 +4,7 @@ import pytest
 from dgtf.data.opening import open_data
 from dgtf.evaluation.outputs import Observer
 from dgtf.networks.precision import float32_copy
-from dgtf.training.plan import make_plan
+from dgtf.training.planning.plan import make_plan
 from dgtf.training.trainer import Trainer
 from tests.helpers import tiny_recipe
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dgtf import files
-from dgtf.data.walking import DEEPEST
+from dgtf.data.readers.walking import DEEPEST
 from dgtf.errors import InputError
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")

@@ -10,7 +10,7 @@ import numpy as np
 
 from dgtf.data.index import SPLITS, Index, Row, fold
 from dgtf.data.readers.one_hot import LABELS, is_labelled, read_labels
-from dgtf.data.walking import holds_images, images_under, list_images, subfolders
+from dgtf.data.readers.walking import holds_images, images_under, list_images, subfolders
 from dgtf.errors import InputError, abridge
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from dgtf.data.walking import images_under
+from dgtf.data.readers.walking import images_under
 from dgtf.errors import InputError
 
 _ID = "{id}"

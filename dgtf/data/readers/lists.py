@@ -13,10 +13,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dgtf.data.formats.signatures import SUFFIXES
 from dgtf.data.index import SPLITS, Index, Row, fold
+from dgtf.data.pixels.formats.signatures import SUFFIXES
 from dgtf.data.readers.manifest import read_text
-from dgtf.data.walking import is_stray, subfolders
+from dgtf.data.readers.walking import is_stray, subfolders
 from dgtf.errors import InputError
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from dgtf import files
 from dgtf.data.index import SPLITS, Index
+from dgtf.data.known.tfds_library import tfds
 from dgtf.data.readers.embedded import Record, unpack_records
-from dgtf.data.tfds_library import tfds
 from dgtf.errors import InputError, suggest
 
 

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dgtf.data.batches import Examples
-from dgtf.data.decoding import UnreadableImage
 from dgtf.data.index import Index
+from dgtf.data.pixels.decoding import UnreadableImage
+from dgtf.data.pixels.resizing import load_image
 from dgtf.data.protocol import label_numbers
-from dgtf.data.resizing import load_image
 from dgtf.evaluation.abstention import USUAL_AIM
-from dgtf.evaluation.evidence import Evidence, run_thresholds
+from dgtf.evaluation.evidence import Evidence
 from dgtf.evaluation.intervals import Interval
 from dgtf.evaluation.labels import second_opinion, suspects
 from dgtf.evaluation.saliency import grad_cam
 from dgtf.evaluation.shift import Shift
+from dgtf.evaluation.stored import run_thresholds
 from dgtf.experiments import charts
 from dgtf.experiments.figures import images_gone
 from dgtf.experiments.pages.pictures import Picture, thumbnail_size

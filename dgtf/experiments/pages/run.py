@@ -16,7 +16,7 @@ from dgtf.experiments.pages.sections import Sections
 from dgtf.experiments.pages.subject import Subject
 from dgtf.findings import TARGET_AT_CHANCE, UNTRAINED, findings_in
 from dgtf.text import percent
-from dgtf.training.request import final_command
+from dgtf.training.planning.request import final_command
 
 _SMALL_LOSS = 0.05
 _TESTED = ("unseen", "checked")
@@ -48,6 +48,7 @@ def run_page(subject: Subject, sections: Sections, *, full: bool) -> dict[str, A
         "title": result["recipe"],
         "result": result,
         "backbone": run.recipe["model"]["backbone"],
+        "weights": run.recipe["model"].get("weights"),
         "metric": metric_name(result["metric"]),
         "is_adapted": subject.is_adapted,
         "answer": " ".join(finding.summary for finding in lead) or answer,

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from dgtf.data import inspection
 from dgtf.data.batches import Examples
+from dgtf.data.checks import inspection
 from dgtf.data.index import renamed
 from dgtf.data.protocol import with_copies_grouped
 from dgtf.deploy.models import KerasModel
 from dgtf.errors import InputError
 from dgtf.evaluation import intervals
 from dgtf.evaluation.audit import audit, seen_as
-from dgtf.evaluation.evidence import Evidence, run_validation
+from dgtf.evaluation.evidence import Evidence
 from dgtf.evaluation.intervals import Interval
 from dgtf.evaluation.outputs import Observer
 from dgtf.evaluation.scores import mean_scores, score_by_domain
+from dgtf.evaluation.stored import run_validation
 from dgtf.experiments.marks import Marks
 from dgtf.experiments.pages.subject import Data, Subject
 from dgtf.findings import TARGET_AT_CHANCE, findings_in, learning_findings

@@ -10,7 +10,8 @@ import numpy as np
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.errors import InputError
-from dgtf.evaluation.evidence import Evidence, RunEvidence, run_evidence
+from dgtf.evaluation.evidence import Evidence, RunEvidence
+from dgtf.evaluation.stored import run_evidence
 from dgtf.experiments.figures import Figures
 from dgtf.experiments.marks import Marks
 from dgtf.networks.classifier import Classifier

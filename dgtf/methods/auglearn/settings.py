@@ -4,8 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dgtf.methods.catalogue import AnyMethodSettings
-from dgtf.settings.base import Count, MethodSettings, Positive, Weight
+from dgtf.settings.base import AnyMethodSettings, Count, MethodSettings, Positive, Weight
 
 
 class AugLearnSettings(MethodSettings):

@@ -1,0 +1,1 @@
+"""What would stop training, or make its scores mislead."""

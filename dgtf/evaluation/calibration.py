@@ -1,0 +1,72 @@
+"""Fits a classifier's temperature, and its reference of what is familiar, on images that it did not train on."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dgtf.data.batches import Examples
+from dgtf.data.index import Index
+from dgtf.data.protocol import label_numbers
+from dgtf.errors import InputError
+from dgtf.evaluation.evidence import Evidence, RunEvidence
+from dgtf.evaluation.outputs import Observer, Outputs
+from dgtf.evaluation.reference import Familiar, Reference
+from dgtf.evaluation.scores import fit_temperature
+from dgtf.evaluation.shift import FEWEST_IMAGES
+from dgtf.networks.classifier import Classifier
+
+_FITTED_IMAGES = 3000
+
+
+def calibrate(classifier: Classifier, validation: Examples, outputs: Outputs, also: Sequence[Familiar]) -> RunEvidence:
+    """Sets the classifier's temperature, and fits its reference. `outputs` are its own, for `validation`."""
+    classifier.temperature = fit_temperature(validation.labels, outputs.logits)
+    return fit_reference(classifier, validation.index, outputs, also)
+
+
+def evidence_from(classifier: Classifier, observe: Observer, rows: Index) -> RunEvidence:
+    """For a classifier that has no run, from images of its sources that it did not train on."""
+    examples = Examples.for_classifier(rows[fitted_rows(rows)], classifier)
+    if len(examples) < FEWEST_IMAGES:
+        raise InputError(f"{rows.root} has only {len(examples)} readable images. Give about 200 of each source.")
+    return fit_reference(classifier, examples.index, observe(examples), ())
+
+
+def fit_reference(
+    classifier: Classifier,
+    validation: Index,
+    outputs: Outputs,
+    also: Sequence[Familiar],
+    sizes: Mapping[str, np.ndarray] | None = None,
+) -> RunEvidence:
+    """`also` are more images to count as familiar, such as a site's. `sizes` are as for `Reference.fit`."""
+    chosen = fitted_rows(validation)
+    rows = validation[chosen]
+    parts = [
+        Familiar(outputs[chosen], rows.domains, label_numbers(rows.labels, classifier.class_names), rows.files),
+        *also,
+    ]
+    images = Familiar(
+        Outputs.joined(part.outputs for part in parts),
+        np.concatenate([part.domains for part in parts]),
+        np.concatenate([part.labels for part in parts]),
+        [path for part in parts for path in part.files],
+    )
+    reference, held_out = Reference.fit(images, sizes or {})
+    familiarity = reference.familiarity(outputs)
+    familiarity[chosen] = held_out[: len(chosen)]
+    evidence = Evidence.of(validation, classifier.class_names, outputs, classifier.temperature, familiarity)
+    return RunEvidence(classifier.class_names, reference, evidence, evidence[np.arange(0)])
+
+
+def fitted_rows(rows: Index) -> np.ndarray:
+    return _evenly(rows.domains, max(_FITTED_IMAGES // len(rows.domain_names), 20))
+
+
+def _evenly(domains: np.ndarray, most: int) -> np.ndarray:
+    """The places of up to `most` rows from all through each domain, in order."""
+    places = [np.arange(0)]
+    for name in set(domains):
+        rows = np.flatnonzero(domains == name)
+        places.append(rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)])
+    return np.sort(np.concatenate(places))

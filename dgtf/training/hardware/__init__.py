@@ -1,0 +1,1 @@
+"""The devices, workers and memory that a run has."""

@@ -1,0 +1,1 @@
+"""What is settled before TensorFlow is needed: the request, the plan, and which images a run had."""
