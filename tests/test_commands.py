@@ -81,11 +81,11 @@ def test_a_recipe_nested_too_deep_gets_one_message(tmp_path, capsys, text):
     assert command("recipes", tmp_path / "deep.toml") == 2
     if "=" in text:
         assert command("recipes", "quickstart", "--set", text) == 2
-    assert all("nests over 50 deep" in line for line in capsys.readouterr().err.splitlines())
+    assert all("nests over 50 deep" in line or "over 200 dots" in line for line in capsys.readouterr().err.splitlines())
 
 
 def test_an_endless_chain_of_recipes_gets_one_message(tmp_path):
-    for number in range(60):
+    for number in range(120):
         Path(tmp_path, f"{number}.toml").write_text(f"extends = '{number + 1}'")
-    with pytest.raises(dgtf.InputError, match="chain of over 50"):
+    with pytest.raises(dgtf.InputError, match="over 100 recipes"):
         load_recipe(tmp_path / "0.toml")

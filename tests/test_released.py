@@ -122,7 +122,7 @@ def test_a_recipe_written_for_a_retired_design_keeps_only_its_authors_choices(tm
     assert "dgtf 0.2.0 was the last" in caplog.text
 
 
-@pytest.mark.parametrize("place", ["export", "export/classifier.tflite", "finished/erm"])
+@pytest.mark.parametrize("place", ["export/1", "export/classifier.tflite", "finished/erm"])
 def test_a_released_export_predicts_as_it_did(released, place):
     run = Run(released / "finished/erm")
     with answers(released, "erm") as then:

@@ -30,7 +30,7 @@ def lines(title: str, total: int, done: int) -> Iterator[progress.Advance]:
             (before, earlier), (when, reached) = [marks[0], *marks][-2:]  # The first piece may include compiling.
             pace = (when - before) / max(reached - earlier, 1)
             left = f", about {duration(pace * (total - reached))} left" if reached > earlier else ""
-            log.info("%s: %s of %s%s.", title, f"{reached:,}", f"{total:,}", left)
+            log.info("%s", f"{title}: {reached:,} of {total:,}{left}." if total > 1 else f"{title}...")
             pause = min(2 * pause if len(marks) > 2 else pause, _LONGEST_SECONDS)
 
     speaker = threading.Thread(target=speak, daemon=True)

@@ -42,7 +42,6 @@ class DANNSettings(MethodSettings):
 
     search_space: ClassVar = {"weight": {"min": 0.01, "max": 1.0, "log": True}}
     min_domains: ClassVar[int] = 2
-    compares_domains: ClassVar[bool] = True
 
     def optimizer_roles(self) -> tuple[str, ...]:
         return ("critic",)
@@ -56,7 +55,6 @@ class DDAIGSettings(MethodSettings):
 
     search_space: ClassVar = {"strength": {"min": 0.2, "max": 1.4}, "share": {"min": 0.2, "max": 0.8}}
     min_domains: ClassVar[int] = 2
-    compares_domains: ClassVar[bool] = True
 
     def optimizer_roles(self) -> tuple[str, ...]:
         return ("generator", "critic")
@@ -96,7 +94,6 @@ class GroupDROSettings(MethodSettings):
 
     search_space: ClassVar = {"rate": {"min": 0.001, "max": 0.1, "log": True}}
     min_domains: ClassVar[int] = 2
-    compares_domains: ClassVar[bool] = True
 
 
 class IRMSettings(MethodSettings):

@@ -83,7 +83,7 @@ def adapt(
 
     root, classifier = None if sources is None else open_data(locate(sources)).root, trained.load_classifier()
     known = run_validation(trained, root)
-    origin = _origin(trained, classifier, known, root, labelled=labelled)
+    origin = origin_of(trained, classifier, known, root, labelled=labelled)
     site, findings = load_site(
         trained, joined(rows.labelled, sample(rows.unlabelled, UNLABELLED_SAMPLE)), classifier, root
     )
@@ -147,7 +147,7 @@ def _stamp(run: Run, rows: SiteRows) -> str:
     return hashlib.sha256(repr((stamps, list(every.labels), list(every.groups))).encode()).hexdigest()[:16]
 
 
-def _origin(run: Run, classifier: Classifier, known: RunEvidence, root: Path | None, *, labelled: bool) -> Origin:
+def origin_of(run: Run, classifier: Classifier, known: RunEvidence, root: Path | None, *, labelled: bool) -> Origin:
     is_transformer = any(len(shape) == 2 for shape in classifier.feature_shapes.values())
     if labelled or is_transformer:
         last_layer(classifier)

@@ -72,7 +72,7 @@ class Monitor(keras.callbacks.CallbackList):
         advance: progress.Advance,
         signals: list[int],
     ) -> None:
-        super().__init__()
+        super().__init__(add_history=True, model=trainer.method)
         self.trainer, self.folder, self.on_record = trainer, folder, on_record
         self.advance, self.signals = advance, signals
         self.settings, self.step = trainer.recipe.train, trainer.step

@@ -289,8 +289,15 @@ def test_a_version_appears_whole_and_only_if_it_passes_its_check(finished_run, t
     assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == ["7", "8"]
 
 
-@pytest.mark.slow
-def test_the_shipped_model_reads_the_quickstarts_unseen_domain():
-    base = Path(__file__).parents[2] / "savedmodels/quickstart"
-    assert sum(path.stat().st_size for path in base.rglob("*") if path.is_file()) < 2e6
-    assert dgtf.evaluate(base, quickstart_folder(), target="photo")["accuracy"] > 0.5
+SHIPPED = Path(__file__).parents[2] / "savedmodels/quickstart"
+
+
+def test_the_shipped_model_has_todays_signatures_and_the_score_on_its_card(finished_run):
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) < 2e6
+    shipped, new = (SavedModel(base / "1").graph.signature_def for base in (SHIPPED, finished_run / "savedmodel"))
+    assert {name: set(each.outputs) for name, each in shipped.items()} == {
+        n: set(each.outputs) for n, each in new.items()
+    }
+    accuracy = dgtf.evaluate(SHIPPED, quickstart_folder(), target="photo")["accuracy"]
+    assert accuracy > 0.8
+    assert f"{accuracy:.1%}" in (SHIPPED / "1/assets.extra/MODEL_CARD.md").read_text("utf-8")

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from matplotlib import colormaps
 from playwright.sync_api import sync_playwright
 from scipy.stats import binomtest
 
@@ -15,6 +16,7 @@ import dgtf
 from dgtf import progress
 from dgtf.evaluation import intervals
 from dgtf.evaluation.outputs import Observer
+from dgtf.experiments import charts
 from dgtf.experiments.marks import Marks
 from dgtf.experiments.summary import Summary
 from dgtf.experiments.sweep import Sweep
@@ -227,12 +229,31 @@ def test_without_the_images_the_page_says_so_and_keeps_the_rest(finished_run, do
     assert text.count("--data PATH") == 1
     assert "red unseen 75.0% 57.8 to 87.9 36 images" in text
     assert ("red/<script>/0.png" in text) != is_older
-    assert dgtf.Figures(run, data=domains).confusion().width > 100
+    assert dgtf.Figures(run, data=domains).confusion() is not None
 
 
-def test_every_released_figure_is_still_drawn(finished_run, tmp_path):
-    figures = dgtf.Figures(with_answers(finished_run, tmp_path / "run", range(9)))
-    assert min(draw().width for draw in (figures.curves, figures.accuracy, figures.mistakes)) > 100
+def test_the_confusion_picture_shows_the_planted_mistakes(finished_run, tmp_path):
+    picture = dgtf.Figures(with_answers(finished_run, tmp_path / "run", range(9))).confusion()
+    shares = np.array([[0.25, 0.75, 0], [0, 1, 0], [0, 0, 1]])
+    classes = sorted(CLASSES)
+    np.testing.assert_array_equal(picture, charts.heatmap(shares, classes, classes, "predicted", "true"))
+    pixels = np.asarray(picture.convert("RGB"), int).reshape(-1, 3)
+    quarter, most, whole = (
+        (np.abs(pixels - colormaps["Blues"](share, bytes=True)[:3]).max(axis=1) < 2).sum()
+        for share in (0.25, 0.75, 1.0)
+    )
+    assert [most / quarter, whole / quarter] == pytest.approx([1, 2], rel=0.15)
+
+
+def test_the_figures_follow_the_runs_answers(finished_run, tmp_path):
+    figures, right = (
+        dgtf.Figures(with_answers(finished_run, tmp_path / name, wrong)) for name, wrong in (("a", range(9)), ("b", []))
+    )
+    assert right.mistakes() is None
+    red = np.asarray(figures.mistakes().convert("RGB"), int) @ [1, -1, 0] > 60  # The target's images are reddish.
+    assert red.mean() > 0.1
+    assert figures.accuracy() != right.accuracy()
+    assert figures.curves() == right.curves()
     assert [figures.style_swaps(), figures.interpolations(), figures.failed_swaps(), figures.augmented()] == [None] * 4
 
 

@@ -18,6 +18,10 @@ SETTINGS = {
     "mixstyle": {"probability": 1.0},
     "dsu": {"probability": 1.0},
     "ddaig": {"width": 4},
+    "cutmix": {"probability": 1.0},
+    "dann": {"weight": 1.0},
+    "groupdro": {"rate": 1.0},
+    "mixup": {"alpha": 1.0},
 }
 
 
@@ -122,7 +126,7 @@ def test_mixed_precision_steps_as_float32_does(name, policy):
     fit(reference, dataset())
     for role in roles:
         half, full = (flat(each.group(role)[1]) - start[role] for each in (method, reference))
-        assert np.linalg.norm(half - full) < 0.5 * np.linalg.norm(full), role
+        assert np.linalg.norm(half - full) < (0.25 if "bfloat" in policy else 0.05) * np.linalg.norm(full), role
 
 
 @slow_but_for_erm(*NAMES)
@@ -158,3 +162,15 @@ def test_computing_losses_changes_nothing(name):
     method.step.assign(0)
     np.testing.assert_array_equal(flat(method.variables), before)
     assert totals[0] == totals[1] != totals[2]
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "erm"])
+def test_no_method_steps_as_erm_does(name):
+    method, erm = compiled(name), compiled("erm")
+    erm.classifier.set_weights(method.classifier.get_weights())
+    start = flat(erm.classifier.trainable_weights)
+    for each in (method, erm):
+        for seed in (0, 1):
+            each.train_step(tensors(random_batch(seed=seed)))
+    own, plain = (flat(each.classifier.trainable_weights) - start for each in (method, erm))
+    assert np.linalg.norm(own - plain) > 0.02 * np.linalg.norm(plain)

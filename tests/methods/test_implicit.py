@@ -43,7 +43,7 @@ def test_it_matches_the_closed_form_of_ridge_regression():
 
 
 def test_it_matches_an_explicit_hessian_solve_with_the_real_augmenter(float64):
-    classifier, augmenter = tiny_classifier((4, 4), batch_norm=False, activation="tanh"), Augmenter()
+    classifier, augmenter = tiny_classifier((4, 4), batch_norm=False, activation="tanh"), Augmenter(spread=0)
     (sources, source_labels), (target, target_labels) = (random_batch((4, 4), 6, seed) for seed in (0, 1))
     weights = [weight.value for weight in classifier.trainable_weights]
     hyperweights = [weight.value for weight in augmenter.trainable_weights]

@@ -157,8 +157,3 @@ def test_auglearn_finds_a_hypergradient_through_each(name):
     logs = method.train_on_batch(INPUTS, LABELS, return_dict=True)
     assert 0 < logs["hypergradient"] < np.inf
     assert np.isfinite(float(method.inner_loss(Batch.unpack(tensors((INPUTS, LABELS))))))
-
-
-def test_auglearn_refuses_to_leave_a_method_one_domain_to_compare():
-    with pytest.raises(dgtf.InputError, match="leaves 'dann' nothing to compare"):
-        dgtf.AugLearn(dgtf.DANN(tiny_classifier(), num_domains=2))

@@ -17,7 +17,7 @@ def make(rate=0.01, batch_norm=True, **settings):
     classifier = tiny_classifier(batch_norm=batch_norm)
     method = dgtf.VDN(classifier, num_domains=3, **{**TINY_VDN, **settings})
     for weight in method.trainable_weights:  # The light G starts deaf to the learned style, with kernels of zero.
-        weight.assign_add(keras.random.normal(weight.shape, stddev=0.01))
+        weight.assign_add(keras.random.normal(weight.shape, stddev=0.03))
     optimizers = {key: keras.optimizers.SGD(rate) for key in ("optimizer", "generator_optimizer", "critic_optimizer")}
     method.compile(**optimizers)
     return method
@@ -207,7 +207,8 @@ def test_a_step_passes_each_input_once_and_finds_the_critics_gradients_only_in_t
         return sum(op.type == kind and f"/{network}" in f"/{op.name}" for op in graph.get_operations())
 
     convolutions = sum(isinstance(layer, keras.layers.Conv2D) for layer in method.image_critic.layers)
-    assert count(graph, "Conv2D", "image_critic") == count(in_branch, "Conv2D", "image_critic") == convolutions
+    assert count(graph, "Conv2D", "image_critic") == convolutions
+    assert count(in_branch, "Conv2D", "image_critic") == 2 * convolutions  # Real images, and R1's second derivative.
     assert count(graph, "Conv2D", "late") == 2  # Real images, and swapped ones.
     assert count(graph, "Conv2D", "early") == 3  # And the swapped ones for `restyle`.
     # Those that nothing uses are in the graph too, until TensorFlow prunes it.

@@ -62,7 +62,7 @@ def test_the_generator_learns_to_rebuild_and_says_so_if_it_does_not():
     assert method.diagnose({"unexplained": 1.0}) == []
 
 
-def test_pacs_vdn_paper_has_the_networks_of_the_papers_tables():
+def test_at_full_width_the_papers_networks_are_those_of_its_tables():
     classifier = convnet(ConvNetSettings(), image_size=(32, 32), class_names=list("0123456789"))
     settings = load_recipe("pacs_vdn_paper").method
     method = dgtf.VDN(classifier, num_domains=3, networks=settings.networks, generator_width=256, critic_width=64)
@@ -74,7 +74,7 @@ def test_pacs_vdn_paper_has_the_networks_of_the_papers_tables():
     assert kernels(method.style_encoder) == [(7, 3, 64), (4, 64, 128), (4, 128, 256), (4, 256, 256)]
     assert kernels(method.image_critic)[-2:] == [(3, 1024, 1024), (1, 1024, 3)]
     assert method.content_critic.count_params() == (67 + 1) * 512 + 513 * 512 + 513
-    drawing = kernels(paper.generator((224, 224), (28, 28, 128), 128, settings.generator_width))
+    drawing = kernels(paper.generator((224, 224), (28, 28, 128), 128, 256))
     assert drawing == [(3, 256, 256)] * 4 + [(5, 256, 128), (5, 128, 64), (5, 64, 32), (5, 32, 3)]
 
 

@@ -68,7 +68,7 @@ def test_pretrained_resnet_has_kerashubs_features():
     normalised = (images / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     expected = keras_hub.models.Backbone.from_preset(A1)(normalised)
     np.testing.assert_allclose(classifier.up_to("layer4", images), expected, atol=1e-3)
-    method = dgtf.VDN(classifier, num_domains=2, posterior=False)
+    method = dgtf.VDN(classifier, num_domains=2, posterior=False, networks="paper")
     assert classifier.feature_shapes[method.split] == (8, 6, 128)
 
 

@@ -8,6 +8,7 @@ from dgtf.methods.catalogue import BUILT_IN, method_named
 from dgtf.networks.backbones import BACKBONES
 from dgtf.networks.presets import imagenet_normalisation
 from dgtf.networks.tokens import PatchDropout
+from dgtf.networks.transformer import SelfAttention, TokenDense
 from dgtf.runs import Run
 from dgtf.settings.models import MODEL_SETTINGS
 from dgtf.stepping.batch import Batch
@@ -44,6 +45,19 @@ def test_its_features_are_keras_hubs_class_token(preset):
     assert classifier.feature_shapes == {"patches": (5, 8), "block1": (5, 8), "block2": (8,)}
     expected = keras_hub.models.Backbone.from_preset(preset)({"images": imagenet_normalisation()(images)})[:, 0]
     np.testing.assert_allclose(classifier.up_to("block2", images), expected, atol=1e-5)
+
+
+def test_the_faster_layers_have_the_weights_and_gradients_of_keras_own():
+    tokens = tf.random.normal([3, 5, 8])
+    outcomes, weights = [], None
+    for attention, dense in ((keras.layers.MultiHeadAttention, keras.layers.Dense), (SelfAttention, TokenDense)):
+        inputs = keras.Input((None, 8))
+        model = keras.Model(inputs, dense(6, "gelu")(attention(2, 4)(inputs[:, :2], inputs)))
+        model.set_weights(weights := weights or [keras.random.normal(each.shape, stddev=0.5) for each in model.weights])
+        with tf.GradientTape() as tape:
+            outputs = model(tokens)
+        outcomes.append(flat([outputs, *tape.gradient(outputs, model.weights)]))
+    np.testing.assert_allclose(*outcomes, atol=1e-4)
 
 
 def test_patch_dropout_keeps_the_class_token_and_each_images_own_choice_of_patches():

@@ -20,7 +20,13 @@ def shrunk(name):
 def by_what_a_step_does():
     """Recipes that differ only in their data or their length share one test."""
     groups = {}
-    for name in [*catalogue.files_in(), "digits4_vdn_auglearn", "custom_auglearn_f_direct", "pacs_vdn"]:
+    for name in [
+        *catalogue.files_in(),
+        "digits4_vdn_auglearn",
+        "custom_auglearn_f_direct",
+        "pacs_vdn",
+        "pacs_vdn_resnet50",
+    ]:
         recipe = shrunk(name)
         data = recipe.data.model_dump(exclude={"dataset", "target", "validation_domain", "balance_classes"})
         train = recipe.train.model_dump(include={"optimizer", "auxiliary", "freeze"})

@@ -52,7 +52,7 @@ def test_a_probe_is_fitted_under_the_batch_norm_that_fine_tuning_will_use(domain
 
     monkeypatch.setitem(BACKBONES, "convnet", with_batch_norm)
     trainer = trainer_for(domains, {"train.probe_images": 72, "train.batch_size": 36})
-    trainer._probe()
+    trainer._probe(*last_layer(trainer.method.classifier))
     images, classifier = trainer.train.images.read(np.arange(len(trainer.train))), trainer.method.classifier
     probed = classifier(images).numpy()
     assert np.linalg.norm(classifier(images, training=True) - probed) < 0.15 * np.linalg.norm(probed)

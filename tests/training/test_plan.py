@@ -131,7 +131,8 @@ def test_a_run_says_once_how_long_it_expects_to_take(domains, monkeypatch, caplo
     ("name", "remedy"),
     [
         ("pacs_erm", "--recipe pacs_erm_cpu."),
-        ("pacs_mixstyle", "--recipe pacs_best_cpu."),
+        ("pacs_mixstyle", "--recipe pacs_mixstyle_cpu."),
+        ("custom_best", "--recipe custom_best_cpu."),
         ("office_home_erm", "--out."),
     ],
 )

@@ -155,7 +155,7 @@ def test_broken_source_images_are_all_listed_before_training_or_skipped(tmp_path
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_by_name(domains):
-    with pytest.raises(dgtf.RunError, match="'task' is not finite at step 2"):
+    with pytest.raises(dgtf.RunError, match="'task' is not finite by step 3"):
         trainer_for(domains, {"train.optimizer.learning_rate": 1e30}).fit()
 
 
@@ -191,3 +191,28 @@ def test_two_replicas_train_as_one_device_does_on_the_same_batches(domains, stra
     for trainer in (alone, together):
         trainer.fit()
     np.testing.assert_allclose(flat(together.method.weights), flat(alone.method.weights), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_quickstart_reaches_its_score(tmp_path):
+    result = dgtf.train("quickstart", out=tmp_path / "run")
+    assert result["val_accuracy"] > 0.93
+    assert result["target_accuracy"] > 0.78
+    assert result["findings"] == []
+
+
+def test_between_logs_nothing_waits_for_the_device(domains, monkeypatch):
+    monkeypatch.setattr("dgtf.training.monitor._SHOWN_SECONDS", np.inf)
+    trainer = trainer_for(domains, {"train.steps": 30, "train.validations": 1, "train.select": "average"})
+    reads, to_host = [], type(tf.constant(0.0))._numpy
+
+    def noted(tensor):
+        if tensor.dtype == tf.float32 and reads and reads[-1][1] == "stepped":
+            reads.append((reads[-1][0], "read"))
+        return to_host(tensor)
+
+    after_step = trainer.selection.after_step
+    trainer.selection.after_step = lambda before, step: reads.append((step, "stepped")) or after_step(before, step)
+    monkeypatch.setattr(type(tf.constant(0.0)), "_numpy", noted)
+    trainer.fit()
+    assert [step for step, what in reads if what == "read"] == [1, 10, 20, 30]  # The first starts the clock.
