@@ -1,6 +1,7 @@
 """What the commands do, as functions that return their results and print nothing.
 
-Each imports its work late: a recipe's mistakes are reported before TensorFlow loads, and a sweep never loads it.
+Each imports its work late: a recipe's mistakes are reported before TensorFlow loads, and a sweep that trains
+never loads it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

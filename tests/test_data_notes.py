@@ -29,8 +29,15 @@ def test_the_report_has_them_under_its_findings(noted_run):
 
 
 def test_the_card_has_them_among_its_limits(noted_run):
-    check = {"images": 1, "agreement": 1.0, "accuracy": 1.0, "keras_accuracy": 1.0}
-    card = model_card(noted_run.result, noted_run.recipe, "SavedModel", check)
+    check = {
+        "images": 1,
+        "agreement": 1.0,
+        "accuracy": 1.0,
+        "keras_accuracy": 1.0,
+        "form": "SavedModel",
+        "abstention": "",
+    }
+    card = model_card(noted_run.result, noted_run.recipe, check)
     limits = card.split("## Limits")[1].split("## Recipe")[0]
     assert "\n- The data is not PACS as published" in limits
     assert (FINDING["summary"] in limits) == bool(noted_run.result["findings"])

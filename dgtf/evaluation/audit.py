@@ -20,8 +20,7 @@ from dgtf.evaluation.scores import score, unknown_classes
 from dgtf.findings import ADAPTED, UNTRAINED, Finding, findings_in, warn_of
 from dgtf.recipe.schema import DataSettings
 from dgtf.runs import Run
-from dgtf.settings.scale import ANY_DEPTH, Scale
-from dgtf.text import percent
+from dgtf.settings.scale import Scale
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +31,13 @@ def audit(
     labels: np.ndarray,
     probabilities: np.ndarray,
     classes: Sequence[str],
-    scale: Scale = ANY_DEPTH,
+    scale: Scale,
     *,
-    twins: list[str | None] | None = None,
+    twins: list[str | None] | None,
 ) -> dict[str, Any]:
     """The part of `dgtf.evaluate`'s result that qualifies its scores. `run` is the model's, where that is known.
 
-    `twins` is what `seen_as` gave for all of `rows`, if the scores leave those images out.
+    `twins` is what `seen_as` gave for all of `rows`. The scores leave those images out.
     """
     result: dict[str, Any] = {"unknown_classes": unknown_classes(labels, rows.labels), "overlap": None, "unseen": None}
     found = [
@@ -47,16 +46,13 @@ def audit(
         *inspection.unknown_class_findings("labelled", result["unknown_classes"]),
         *inspection.duplicate_findings(find_copies(rows.files, scale), inspection.rows_of(rows, "test")),
     ]
-    if run is None:
+    if run is None or twins is None:
         log.info("Only a model in its run folder can be checked for having trained on these images.")
     else:
-        are_left_out, twins = twins is not None, twins or seen_as(run, rows.files)
         is_new = np.array([twin is None for twin in twins], bool)
         result["overlap"] = int((~is_new).sum())
         result["unseen"] = score(labels[is_new], probabilities[is_new], classes)
-        accuracy = result["unseen"]["accuracy"]
-        rest = "leave them out" if are_left_out else f"count them. Without them, accuracy is {percent(accuracy)}"
-        rest = "say nothing of new images" if accuracy is None else rest
+        rest = "say nothing of new images" if result["unseen"]["accuracy"] is None else "leave them out"
         found += inspection.overlap_findings(rows, twins, f"The scores {rest}.")
         found += [*_unchecked(run), *findings_in(run.result, ADAPTED)]
     warn_of(found)

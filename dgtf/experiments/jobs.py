@@ -78,6 +78,5 @@ def _fitting_a_cpu(recipes: Sequence[Recipe]) -> int:
 
 
 def _peak_bytes(recipe: Recipe) -> float:
-    is_light = recipe.model.backbone in ("convnet", "resnet18") or recipe.train.probe_only
-    each = _PIXEL_BYTES if is_light else _LARGE_PIXEL_BYTES
+    each = _PIXEL_BYTES if recipe.model.backbone in ("convnet", "resnet18") else _LARGE_PIXEL_BYTES
     return _BASE_BYTES + each * recipe.train.batch_size * math.prod(recipe.data.image_size)

@@ -13,15 +13,16 @@ from dgtf import destinations, files, progress, records
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
 from dgtf.data.protocol import find_targets, possible_targets
-from dgtf.errors import InputError, suggest
+from dgtf.errors import InputError, RunError, suggest
 from dgtf.experiments.jobs import shares, side_by_side
 from dgtf.experiments.launching import Job, check_images_unchanged, launch, pin_recipe
+from dgtf.quiet import start_tensorflow
 from dgtf.recipe.loading import find_variants, flatten, load_recipe, read_table
 from dgtf.recipe.schema import Recipe, target_text
 from dgtf.runs import Run
 from dgtf.training.planning.plan import make_plan
 from dgtf.training.planning.provenance import data_stamp
-from dgtf.training.planning.request import folder_name, has_progress
+from dgtf.training.planning.request import folder_name, has_progress, requested_recipe
 
 log = logging.getLogger(__name__)
 
@@ -128,23 +129,25 @@ def run_cells(
     """Runs those that are neither finished nor in another process's hands. Gives those that failed."""
     waiting = [cell for cell in cells if not sweep.run_of(cell).is_finished]
     places = {cell: f"{number} of {len(cells)}" for number, cell in enumerate(cells, start=1)}
+    if all(recipe.train.probe_only for recipe in recipes):
+        return [cell for cell in waiting if _fails(sweep, cell, places[cell], _probe_here)]
     environments = shares(recipes, len(waiting), jobs)
     if len(environments) == 1:
-        return [cell for cell in waiting if _fails(sweep, cell, places[cell], imports, launch)]
+        return [cell for cell in waiting if _fails(sweep, cell, places[cell], partial(_launched, imports))]
 
     log.info("%d runs go on at a time. --jobs sets how many.", len(environments))
     with progress.task("Runs", len(cells), len(cells) - len(waiting)) as advance:
 
         def fails(cell: Cell, job: Job) -> bool:
             job.label = f"[{cell.folder}] "
-            has_failed = _fails(sweep, cell, places[cell], imports, partial(launch, job=job))
+            has_failed = _fails(sweep, cell, places[cell], partial(_launched, imports, job=job))
             advance(1)
             return has_failed
 
         return list(compress(waiting, side_by_side(fails, waiting, environments)))
 
 
-def _fails(sweep: Sweep, cell: Cell, place: str, imports: Sequence[str], start: Callable[..., int]) -> bool:
+def _fails(sweep: Sweep, cell: Cell, place: str, start: Callable[[Path, Run, Cell], int]) -> bool:
     run = sweep.run_of(cell)
     run.path.mkdir(parents=True, exist_ok=True)
     try:
@@ -152,8 +155,7 @@ def _fails(sweep: Sweep, cell: Cell, place: str, imports: Sequence[str], start: 
             if run.is_finished:
                 return False
             log.info("Run %s: %s", place, cell)
-            flags = [f"--target={cell.target}", f"--seed={cell.seed}"]
-            status = start(sweep.recipe_file(cell.recipe), run.path, flags, imports)
+            status = start(sweep.recipe_file(cell.recipe), run, cell)
     except Timeout:
         log.info("Another process has the run of %s.", cell)
         return False
@@ -162,6 +164,23 @@ def _fails(sweep: Sweep, cell: Cell, place: str, imports: Sequence[str], start: 
     else:
         log.info("Run %s has finished.", place)
     return bool(status)
+
+
+def _launched(imports: Sequence[str], recipe_file: Path, run: Run, cell: Cell, **options: Job) -> int:
+    return launch(recipe_file, run.path, [f"--target={cell.target}", f"--seed={cell.seed}"], imports, **options)
+
+
+def _probe_here(recipe_file: Path, run: Run, cell: Cell) -> int:
+    """A process of its own, and its SavedModel, would each take longer than the rest of a probe."""
+    start_tensorflow()
+    from dgtf.training.run import run_recipe
+
+    try:
+        run_recipe(requested_recipe(recipe_file, target=cell.target, seed=cell.seed), run, resume=True, exports=False)
+    except (InputError, RunError) as error:
+        log.error("%s", error)
+        return 1
+    return 0
 
 
 def _check_finished(sweep: Sweep, place: tuple[str, str], index: Index, imports: Sequence[str]) -> None:

@@ -91,7 +91,7 @@ class Recorder:
         if any(name.startswith("val_") for name in record):
             self._draw(int(record["step"]))
 
-    def finish(self, index: Index) -> dict[str, Any]:
+    def finish(self, index: Index, *, exports: bool) -> dict[str, Any]:
         """Saves the model before it reads the target, so that nothing in the target can cost it."""
         run, trainer = self.run, self.trainer
         self._draw(trainer.recipe.train.steps)
@@ -119,11 +119,12 @@ class Recorder:
         self._note(learning_findings(result, trainer.journal.records))
         result["findings"] = list(map(asdict, self.findings))
 
-        point = evidence.validation.thresholds().at(USUAL_AIM)
-        publisher = Publisher(classifier, result, self.recipe.values(), trainer.validation.index, point)
         files.remove(run.path / "savedmodel")  # A run that was killed just here has left one.
-        with progress.task("Exporting", 1):
-            publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
+        if exports:
+            point = evidence.validation.thresholds().at(USUAL_AIM)
+            publisher = Publisher(classifier, result, self.recipe.values(), trainer.validation.index, point)
+            with progress.task("Exporting", 1):
+                publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
         files.remove(run.checkpoints)
         return run.result

@@ -24,7 +24,7 @@ from dgtf.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 
-def run_recipe(recipe: Recipe, run: Run, *, resume: bool) -> dict[str, Any]:
+def run_recipe(recipe: Recipe, run: Run, *, resume: bool, exports: bool = True) -> dict[str, Any]:
     """Gives the content of the run's `result.json`, on every worker."""
     workers = Workers(devices.current_strategy())
     if workers.count > 1 and tf.distribute.has_strategy():
@@ -36,7 +36,7 @@ def run_recipe(recipe: Recipe, run: Run, *, resume: bool) -> dict[str, Any]:
         plan = _agree_on_plan(recipe, index, run, record, workers)
         stamp = workers.on_chief(provenance.data_stamp, index)  # Before any image is read.
         result = workers.on_chief(_earlier_result, run, plan, index, stamp)
-        result = result or _carry_out(plan, index, run, workers, resume=resume)
+        result = result or _carry_out(plan, index, run, workers, resume=resume, exports=exports)
         workers.on_chief(provenance.confirm, run, stamp)
         return result
 
@@ -68,7 +68,7 @@ def _earlier_result(run: Run, plan: Plan, index: Index, stamp: str) -> dict[str,
     return run.result
 
 
-def _carry_out(plan: Plan, index: Index, run: Run, workers: Workers, *, resume: bool) -> dict[str, Any]:
+def _carry_out(plan: Plan, index: Index, run: Run, workers: Workers, *, resume: bool, exports: bool) -> dict[str, Any]:
     trainer = Trainer(plan)
     workers.check_same("images", [trainer.train.checksum, trainer.validation.checksum])
     _announce(trainer)
@@ -79,7 +79,7 @@ def _carry_out(plan: Plan, index: Index, run: Run, workers: Workers, *, resume: 
             trainer.fit(run.checkpoints, recorder.log)
         else:
             trainer.fit()
-        return workers.on_chief(recorder.finish, index)
+        return workers.on_chief(recorder.finish, index, exports=exports)
 
 
 def _announce(trainer: Trainer) -> None:

@@ -94,6 +94,15 @@ class Trainer:
 
     def observer(self, classifier: Classifier) -> Observe:
         """For the trained classifier, or its copy."""
+        if classifier is self.method.classifier:
+            return self._own_observer
+        return self._new_observer(classifier)
+
+    @cached_property
+    def _own_observer(self) -> Observe:
+        return self._new_observer(self.method.classifier)
+
+    def _new_observer(self, classifier: Classifier) -> Observe:
         return (
             CachedObserver(classifier, last_layer(classifier)[0])
             if self.recipe.train.probe_only

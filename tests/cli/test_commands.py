@@ -75,7 +75,7 @@ def test_predict_goes_past_an_unreadable_image_and_keeps_text_as_text(finished_r
 
 def test_evaluate_takes_one_sites_folder_of_classes(finished_run, domains, capsys):
     assert command("evaluate", finished_run / "savedmodel", "--data", domains / "blue") == 0
-    assert "Accuracy: 100.0% on 36 images" in capsys.readouterr().out
+    assert "Accuracy: 100.0% (90.3 to 100.0; 36 images)" in capsys.readouterr().out
 
 
 def test_data_check_prints_names_as_they_are_and_leaves_the_data_alone(tmp_path, capsys):

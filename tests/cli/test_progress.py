@@ -23,7 +23,8 @@ def test_piped_work_speaks_before_its_first_piece_ends_and_then_forecasts(said, 
     monkeypatch.setattr(progress, "_FIRST_SECONDS", 0.01)
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(times))}))
     with progress.lines("Embedding", 1020, 0) as advance:
-        assert (first := next_other("")) == "Embedding: 0 of 1,020."
+        first = next_other("")
+        assert first == "Embedding: 0 of 1,020."
         advance(10)
         second = next_other(first)
         advance(10)

@@ -1,5 +1,4 @@
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -39,8 +38,7 @@ def test_the_cache_answers_as_the_network_does_and_follows_pixels_and_weights(do
         Examples.load(open_data(str(root)), list(CLASSES), (12, 12), "stretch")
         for root in (domains, shutil.copytree(domains, tmp_path / "moved"))
     )
-    with ThreadPoolExecutor(2) as pool:  # As two runs of a sweep.
-        list(pool.map(lambda observe: observe(examples), [cached(classifier), cached(classifier)]))
+    cached(classifier)(examples)
     twin = tiny_classifier()
     twin.set_weights([*classifier.get_weights()[:-1], np.arange(3.0)])
     for name, found in vars(cached(twin)(moved)).items():
@@ -79,7 +77,6 @@ def test_a_probe_is_logistic_regression_and_an_ordinary_run(domains, tmp_path, e
     assert dgtf.train(run.recipe_file, out=run.path, resume=True) == run.result
 
 
-@pytest.mark.slow
 def test_holding_out_each_site_gives_the_table_and_its_report(domains, tmp_path, capsys):
     options = [f"--set={key}={value}" for key, value in SMALL.items()] + ['--set=data.exclude=["grey", "green"]']
     assert (
@@ -87,6 +84,7 @@ def test_holding_out_each_site_gives_the_table_and_its_report(domains, tmp_path,
     )
     assert "custom_probe averages" in capsys.readouterr().out
     assert "custom_probe" in (tmp_path / "report.html").read_text("utf-8")
+    assert dgtf.export(tmp_path / "custom_probe/red/seed0", tmp_path / "model").agreement == 1
 
 
 @pytest.mark.parametrize("key", [{"data.flip": True}, {"train.steps": 5}, {"train.select": "average"}])

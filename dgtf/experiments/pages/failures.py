@@ -98,6 +98,7 @@ class Failures:
         self.subject, self.site, self.full, self.classes = subject, site, full, subject.classes
         data = subject.run.recipe["data"]
         self._sections, self._size, self._resize = sections, tuple(data["image_size"]), data["resize"]
+        self._is_dinov2 = subject.run.recipe["model"]["backbone"] == "dinov2"  # It is slow, and has no maps to light.
         self._scale = Scale.stored(subject.result.get("scale"))
 
     def all(self) -> dict[str, Any]:
@@ -175,7 +176,7 @@ class Failures:
         rows = self.subject.run.rows("train", self.subject.data.root)
         rows = rows[label_numbers(rows.labels, self.classes) >= 0]
         pixels = len(rows) * max(self._size[0] * self._size[1], _LEAST_PIXELS)
-        if (self.full or pixels <= _QUICK_PIXELS) and any(map(Path.exists, rows.files)):
+        if (self.full or (pixels <= _QUICK_PIXELS and not self._is_dinov2)) and any(map(Path.exists, rows.files)):
             examples = Examples.load(self.subject.grouped(rows), self.classes, self._size, self._resize, self._scale)
             if len(examples):
                 judged["training"] = examples.index, examples.labels, second_opinion(self.subject.classifier, examples)
@@ -216,7 +217,9 @@ class Failures:
             tiles[number] = replace(tiles[number], picture=Picture.thumbnail(images[number]))
         if tiles and not images:
             self._sections.note(images_gone(among))
-        if images and classes is not None:
+        if (
+            images and classes is not None and self.subject.run.recipe["model"]["backbone"] != "dinov2"
+        ):  # It has no maps.
             heats = grad_cam(self.subject.classifier, np.stack(list(images.values())), classes[list(images)])
             for (number, image), heat in zip(images.items(), [] if heats is None else heats, strict=False):
                 lit = charts.heat_over(image, heat, thumbnail_size(image))

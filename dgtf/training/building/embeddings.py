@@ -2,26 +2,22 @@
 
 import hashlib
 import json
-import re
 import sqlite3
-from collections import deque
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 
 import keras
 import numpy as np
-from filelock import FileLock, Timeout
 
 from dgtf import files, progress
 from dgtf.data.batches import Examples
 from dgtf.errors import InputError
 from dgtf.evaluation.outputs import Observer, Outputs
+from dgtf.keras_internals import all_layers
 from dgtf.networks.classifier import Classifier
 
 _FORMAT = 1
 _KEPT = ("embedding", "style", "looks")
-_SHARES = 16  # Runs that go on side by side divide the missing images between them in so many parts.
-_BATCH = 32
 
 
 class CachedObserver:
@@ -53,25 +49,16 @@ class CachedObserver:
         return Observer(self._classifier)
 
     def _fill(self, store: sqlite3.Connection, examples: Examples, missing: dict[bytes, int], title: str) -> None:
-        waiting = deque({key[0] % _SHARES for key in missing})
-        with progress.task(title, len(missing)) as advance:
-            while waiting:
-                with suppress(Timeout), FileLock(f"{self._file}.{waiting[0]}.lock", timeout=0.1):
-                    share = waiting.popleft()
-                    own = [key for key in missing if key[0] % _SHARES == share]
-                    new = [key for key in own if not _find(store, key)]
-                    advance(len(own) - len(new))
-                    for start in range(0, len(new), _BATCH):
-                        batch = new[start : start + _BATCH]
-                        outputs = self._observer.of_pixels(examples.images.read(np.array([missing[k] for k in batch])))
-                        columns = (map(np.ndarray.tobytes, getattr(outputs, name)) for name in _KEPT)
-                        with store:
-                            store.executemany(
-                                "INSERT INTO images VALUES (?, ?, ?, ?)", zip(batch, *columns, strict=True)
-                            )
-                        advance(len(batch))
-                    continue
-                waiting.rotate(-1)
+        keys, rows = list(missing), np.array(list(missing.values()), int)
+        with progress.task(title, len(keys)) as advance:
+            for images in examples[rows].in_order():
+                outputs, batch, keys = self._observer.of_pixels(images), keys[: len(images)], keys[len(images) :]
+                columns = (map(np.ndarray.tobytes, getattr(outputs, name)) for name in _KEPT)
+                with store:
+                    store.executemany(
+                        "INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?)", zip(batch, *columns, strict=True)
+                    )
+                advance(len(images))
 
 
 def _find(store: sqlite3.Connection, key: bytes) -> tuple[bytes, ...]:
@@ -79,9 +66,10 @@ def _find(store: sqlite3.Connection, key: bytes) -> tuple[bytes, ...]:
 
 
 def _identity(classifier: Classifier, last: keras.layers.Dense) -> str:
-    """Keras numbers its layers' names, and shared objects, anew in each process."""
-    body = json.dumps([stage.get_config() for stage in classifier.stages[:-1]], default=str)
-    digest = hashlib.sha256(repr((_FORMAT, re.sub(r'_\d+"|"shared_object_id": \d+', "", body))).encode())
+    """Of the layers' settings and weights. Their names are left out: Keras numbers those anew for each model."""
+    leaves = [layer for layer in all_layers(classifier) if len(all_layers(layer)) == 1 and layer is not last]
+    settings = [(type(layer).__name__, {**layer.get_config(), "name": None}) for layer in leaves]
+    digest = hashlib.sha256(json.dumps([_FORMAT, settings], default=str).encode())
     for weight in classifier.weights:
         if not any(weight is own for own in last.weights):
             digest.update(weight.numpy().tobytes())
