@@ -40,6 +40,7 @@ plugins:
 
 nav:
   - index.md
+  - installation.md
   - Tutorial: tutorial.md
   - Guides:
       - which-method.md
@@ -47,7 +48,6 @@ nav:
       - fine-tuning.md
       - keras.md
       - guides/own-method.md
-      - upgrading.md
   - Manual:
       - data.md
       - recipes.md
@@ -55,8 +55,7 @@ nav:
       - studies.md
       - reports.md
       - serving.md
-      - shift.md
-      - adapting.md
+      - sites.md
       - scaling.md
   - Methods:
       - methods/vdn.md

@@ -56,7 +56,7 @@ def test_python_runs(reader, page):
 @pytest.mark.slow
 def test_the_tutorial_goes_from_a_folder_to_a_served_model(reader, capsys):
     reader.follow(TUTORIAL, python=True, shell=True)
-    assert "on 180 images" in capsys.readouterr().out
+    assert "custom_probe averages" in capsys.readouterr().out
     assert Run(Path("runs/final")).result["sources"] == ["north", "south", "west"]
     assert Path("models/phone/classifier.tflite").exists()
     with Path("predictions.csv").open() as file:
@@ -69,12 +69,11 @@ def test_the_tutorial_goes_from_a_folder_to_a_served_model(reader, capsys):
 
 
 @pytest.mark.slow
-def test_the_guide_to_a_new_site_goes_on_from_the_tutorials_first_run(reader, monkeypatch):
-    monkeypatch.setattr("dgtf.training.adaptation.fitting._STEPS", STEPS)
+def test_the_guide_to_a_new_site_goes_on_from_the_tutorials_first_run(reader):
     reader.follow(TUTORIAL, python=True, shell=True, until="dgtf sweep")
     reader.follow(NEW_SITE, python=True, shell=True)
     assert json.loads(Path("shift.json").read_text("utf-8"))["shifted"] is True
-    assert [Run(Path("runs", name)).result["adaptation"]["images"] for name in ("unlabelled", "labelled")] == [90, 15]
+    assert [Run(Path("runs", name)).result["adaptation"]["images"] for name in ("unlabelled", "site")] == [90, 40]
     assert Path("models/west/1/saved_model.pb").exists()
 
 
@@ -141,8 +140,5 @@ def test_the_examples_in_docstrings_fit_the_signatures():
 def test_the_architecture_names_the_modules_that_exist():
     page, package = (ROOT / "docs/architecture.md").read_text("utf-8"), ROOT / "dgtf"
     named = {name.strip("/") for name in re.findall(r"`([\w/]+)`", page)}
-    places = [package, *(package / name for name in ("data", "training", "deploy"))]
-    present = {
-        path.stem for place in places for path in [*place.glob("*.py"), *(p.parent for p in place.glob("*/*.py"))]
-    }
+    present = {path.stem for path in [*package.glob("*.py"), *(each.parent for each in package.glob("*/*.py"))]}
     assert {name for name in present if not name.startswith("_")} <= named

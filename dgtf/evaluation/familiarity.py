@@ -1,4 +1,7 @@
-"""How like the sources an image is. docs/shift.md gives the reasons and the measurements.
+"""How like the sources an image is.
+
+Style and embedding each become a few principal components, and the logarithm of what those leave out. Each source has
+a Gaussian over them, and the distances from it are cross-validated.
 
 Scoring takes an array library `xp`, so that a SavedModel holds the very code that NumPy runs.
 """

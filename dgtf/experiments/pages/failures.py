@@ -217,9 +217,7 @@ class Failures:
             tiles[number] = replace(tiles[number], picture=Picture.thumbnail(images[number]))
         if tiles and not images:
             self._sections.note(images_gone(among))
-        if (
-            images and classes is not None and self.subject.run.recipe["model"]["backbone"] != "dinov2"
-        ):  # It has no maps.
+        if images and classes is not None and not self._is_dinov2:
             heats = grad_cam(self.subject.classifier, np.stack(list(images.values())), classes[list(images)])
             for (number, image), heat in zip(images.items(), [] if heats is None else heats, strict=False):
                 lit = charts.heat_over(image, heat, thumbnail_size(image))
