@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 PARTIAL = ".partial-"
 _SCRATCH = re.compile(rf"(?P<name>{re.escape(PARTIAL)}[0-9a-f]{{8}})(-lock|\.[^.]*)?")
+_CACHED = re.compile(r"[0-9a-f]{32}(\.sqlite(-\w+)?)?")
 
 
 def cache_folder(name: str) -> Path:
@@ -49,10 +50,13 @@ def cached_folder(name: str, identity: object, fill: Callable[[Path], object]) -
 
 
 def forget_unused(folder: Path) -> None:
-    """Deletes the files of a cache that nothing has touched for a month."""
+    """Deletes the files of a cache that nothing has touched for a month.
+
+    Only those that are named by a hash: DGTF_CACHE may be a folder with an `embeddings` of the user's own.
+    """
     for path in folder.iterdir():
         with suppress(FileNotFoundError):  # Another process may be doing the same.
-            if path.stat().st_mtime < time.time() - 30 * 24 * 3600:
+            if _CACHED.fullmatch(path.name) and path.stat().st_mtime < time.time() - 30 * 24 * 3600:
                 path.unlink()
 
 

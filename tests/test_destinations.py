@@ -100,3 +100,14 @@ def test_what_a_killed_process_left_is_cleared_and_a_living_ones_is_kept(tmp_pat
         writer.kill()
     check_file(tmp_path / "out.csv", TABLE)
     assert list(tmp_path.iterdir()) == [tmp_path / ".partial-notes"]
+
+
+def test_a_cache_forgets_only_its_own_old_files(tmp_path):
+    old, kept = ["0" * 32, f"{'a' * 32}.sqlite"], ["mine.npy", f"{'b' * 32}.npy", "c" * 32]
+    for name in (*old, *kept):
+        (tmp_path / name).touch()
+    (tmp_path / "folder").mkdir()
+    for name in (*old, *kept[:2], "folder"):
+        os.utime(tmp_path / name, (0, 0))
+    files.forget_unused(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {*kept, "folder"}

@@ -1,5 +1,7 @@
 """Recognises what `--data` points to, and hands it to its reader."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from dgtf.data.classes import without_unlabelled
@@ -13,7 +15,7 @@ from dgtf.data.readers.embedded import read_parquet
 from dgtf.data.readers.folders import read_folders
 from dgtf.data.readers.lists import find_lists, is_list, read_lists
 from dgtf.data.readers.manifest import MANIFESTS, NO_HINTS, Hints, read_manifest
-from dgtf.data.readers.walking import is_stray, subfolders
+from dgtf.data.readers.walking import images_under, is_stray, subfolders
 from dgtf.errors import InputError
 
 
@@ -78,7 +80,8 @@ def _read_folder(folder: Path, hints: Hints, dataset: str) -> Index:
         return read_camelyon17(folder)
     if lists := find_lists(folder):
         _refuse_columns(folder, hints)
-        return read_lists(folder, lists)
+        index = read_lists(folder, lists)
+        return index if dataset == "mini_domainnet" else _with_unlisted(index)  # That is a part by design.
     for place in (folder, folder / "data"):
         within = [table for table in place.glob("*/*.parquet") if table.parent.name.lower() in SPLITS]
         if tables := sorted(table for table in [*place.glob("*.parquet"), *within] if not is_stray(table.name)):
@@ -95,6 +98,13 @@ def _read_folder(folder: Path, hints: Hints, dataset: str) -> Index:
         raise InputError(f"{folder} has no splits_mini, which defines mini-DomainNet. {BENCHMARKS[dataset].where}")
     _refuse_columns(folder, hints)
     return read_folders(folder, hints.domain)
+
+
+def _with_unlisted(index: Index) -> Index:
+    """The user named the folder, not its lists, and may not know that those leave images out."""
+    listed = {os.path.normpath(file).casefold() for file in index.files}
+    found = (f"{index.root}/{name}" for name in images_under(index.root))
+    return replace(index, passed_over={path: "images in no list" for path in found if path.casefold() not in listed})
 
 
 def _refuse_columns(source: Path | str, hints: Hints) -> None:

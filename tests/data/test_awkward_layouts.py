@@ -74,6 +74,7 @@ def test_a_one_hot_table_labels_the_images_beside_it(tmp_path, table):
         "train/cat/1.png train/dog/1.png val/1.png",
         "a/train/1.png a/valid/1.png a/test/1.png",
         "a/train/images/1.png a/valid/images/1.png",
+        "a/val/1.png a/test/1.png",
     ],
 )
 def test_a_split_without_classes_is_named(tmp_path, names):
@@ -118,6 +119,11 @@ def test_what_stands_for_no_label_is_no_class(tmp_path):
     ("labels", "refusal"),
     [
         (["0", "1", "-1.0"], "unclear_label"),
+        (["0", "1", "-999"], "unclear_label"),
+        (["cat", "dog", "test"], "unclear_label"),
+        (["cat", "dog", "Val"], "unclear_label"),
+        (["control", "test"], None),
+        (["bus", "car", "train"], None),
         (["-1", "1"], None),
         (["-2", "-1", "0"], None),
         (["rust", "scab", "rust|scab"], "several_labels"),
@@ -166,6 +172,12 @@ def test_a_file_without_an_extension_is_known_by_its_content_and_every_other_is_
     images, left = list_images(tree(tmp_path, "download", **{"IM01": scan, "1.2.840.113": scan, **others}))
     assert (images, set(left)) == (["1.2.840.113", "IM01", "download"], {str(tmp_path / name) for name in others})
     assert [each.summary for each in passed_over_findings(left)] == ["Files passed over: 4 (not images: 4)."]
+
+
+def test_images_that_a_folders_lists_leave_out_are_counted(tmp_path):
+    tree(tmp_path, "a/cat/1.png", "a/cat/2.png", "a/dog/1.png", **{"a.txt": "a/cat/1.png 0\na/dog/1.png 1"})
+    assert passed_over(tmp_path) == {"a/cat/2.png": "images in no list"}
+    assert not passed_over(tmp_path / "a.txt")
 
 
 def test_a_check_inside_the_data_does_not_take_its_own_sheet_or_a_run_for_data(tmp_path):

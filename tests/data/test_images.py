@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -98,3 +100,23 @@ def test_the_check_reports_what_training_would_refuse(tmp_path):
     (finding,) = check_data(open_data(str(write_domains(tmp_path, per_class=1)))).findings
     assert finding.stops_training
     assert "too few images" in finding.details[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the memory from /proc.")
+def test_photographs_take_the_memory_of_one_whichever_threads_read_them(tmp_path):
+    Image.new("RGB", (8000, 6000), "blue").save(tmp_path / "photo.jpg")
+    script = """
+import pathlib, re, sys
+from concurrent.futures import ThreadPoolExecutor
+from dgtf.data.pixels.resizing import load_image
+
+def kilobytes(name):
+    return int(re.search(rf"{name}:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+
+before = kilobytes("VmRSS")
+with ThreadPoolExecutor(4) as pool:
+    images = list(pool.map(lambda _: load_image(pathlib.Path(sys.argv[1]), (32, 32), "stretch"), range(4)))
+print(kilobytes("VmHWM") - before, min(image[..., 2].min() for image in images))
+"""
+    growth, blue = map(int, subprocess.check_output([sys.executable, "-c", script, tmp_path / "photo.jpg"]).split())
+    assert growth < 550_000 and blue > 250  # Pillow's copy and NumPy's are 336 MB.

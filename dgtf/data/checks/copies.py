@@ -1,7 +1,7 @@
 """Which files show the same picture, even if it was resized or compressed again.
 
 A perceptual hash proposes pairs, and their pixels decide, since digits and cells look alike to any hash.
-docs/data.md has the measured recall and false joins; scripts/measure/benchmark_copies.py measures them.
+scripts/measure/benchmark_copies.py measures the recall and the false joins.
 """
 
 from collections import Counter

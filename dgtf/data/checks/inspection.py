@@ -4,12 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
-from dgtf.data.index import Index, Row, commonest, fold
+from dgtf.data.index import SPLITS, Index, Row, commonest, fold
 from dgtf.errors import abridge
 from dgtf.findings import Finding
 
 _IMBALANCE = 5
 _EXAMPLES = 10
+_ALSO_CLASSES = ("train", "valid")  # As beside `car`, and `invalid`.
 _RENAME = "If they are the same classes, rename them in a description file (docs/data.md#several-sites)."
 _OWN_GROUPS = "If each site numbers its own, put the site's name before the number."
 
@@ -137,12 +138,20 @@ def _label_findings(labels: set[str]) -> Iterator[Finding]:
             "Keep one for each. If a combination is a class of its own, rename it in a description file."
         )
         yield Finding("several_labels", summary, several[:_EXAMPLES], stops_training=True)
-    if [label for label in labels if re.fullmatch(r"-\d+", label)] == ["-1"] and labels != {"-1", "1"}:
+    for label in _unclear(labels):
         summary = (
-            "Is the label -1 a class, or does it mean that an image has none? Say so in a description file "
-            '(docs/data.md#several-sites), with rename = { "-1" = "NAME" } or drop = [-1].'
+            f"Is the label {label} a class, or does it mean that an image has none? Say so in a description file "
+            f'(docs/data.md#several-sites), with rename = {{ "{label}" = "NAME" }} or drop = ["{label}"].'
         )
         yield Finding("unclear_label", summary, stops_training=True)
+
+
+def _unclear(labels: set[str]) -> list[str]:
+    """A lone negative code such as -1 or -999, unless it is half of a pair; and `test` beside two classes or more."""
+    negative = [label for label in labels if re.fullmatch(r"-\d+", label)]
+    codes = negative if len(negative) == 1 and labels != {negative[0], negative[0][1:]} else []
+    splits = [label for label in labels if label.lower() in SPLITS and label.lower() not in _ALSO_CLASSES]
+    return sorted(codes + (splits if len(labels) > 2 else []))
 
 
 def _combinations(labels: set[str]) -> list[str]:

@@ -15,12 +15,11 @@ from dgtf import files, progress
 from dgtf.data.checks.fingerprints import Print, print_of
 from dgtf.data.index import Index
 from dgtf.data.pixels.decoding import DECODER_VERSION, UnreadableImage, decode, memory_for
-from dgtf.data.pixels.resizing import resized
+from dgtf.data.pixels.resizing import aligned_pixels, resized
 from dgtf.settings.scale import Scale
 
 _FORMAT = 3
 _SHARD_IMAGES = 1024
-_ALIGNMENT = 64  # TensorFlow takes over an array that is aligned so, and copies any other.
 
 
 class DecodedImages:
@@ -66,8 +65,7 @@ class DecodedImages:
         return list(map(Print, self.fingerprints, self._likenesses))
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        room = np.empty(len(rows) * self._image_bytes + _ALIGNMENT, np.uint8)
-        images = room[-room.ctypes.data % _ALIGNMENT :][: room.size - _ALIGNMENT].reshape(len(rows), *self.shape)
+        images = aligned_pixels((len(rows), *self.shape))
         shards, positions = self._places[rows].T
         for shard in set(shards):
             with self._shards[shard].open("rb", buffering=0) as file:

@@ -1,5 +1,6 @@
 """The one way that an image comes to a model's size. A SavedModel holds this very function."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -8,6 +9,8 @@ import tensorflow as tf
 
 from dgtf.data.pixels.decoding import Source, decode, memory_for
 from dgtf.settings.scale import ANY_DEPTH, Scale
+
+_ALIGNMENT, _LENT_BYTES = 64, 2**25
 
 
 def resize_image(image: tf.Tensor, size: tuple[int, int], mode: str) -> tf.Tensor:
@@ -44,7 +47,21 @@ def load_image(source: Source, size: tuple[int, int], mode: str, scale: Scale = 
 
 
 def resized(pixels: np.ndarray, size: tuple[int, int], mode: str) -> np.ndarray:
-    return pixels if pixels.shape[:2] == size else _resizer(size, mode)(tf.constant(pixels)).numpy()
+    return pixels if pixels.shape[:2] == size else _resizer(size, mode)(_tensor(pixels)).numpy()
+
+
+def _tensor(pixels: np.ndarray) -> tf.Tensor:
+    """A photograph is lent to TensorFlow, which would never give back the memory of a copy of its own."""
+    if pixels.nbytes < _LENT_BYTES:
+        return tf.constant(pixels)
+    np.copyto(lent := aligned_pixels(pixels.shape), pixels)
+    return tf.experimental.dlpack.from_dlpack(lent.__dlpack__())
+
+
+def aligned_pixels(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty array that TensorFlow can take over. It copies any other."""
+    room = np.empty(math.prod(shape) + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][: room.size - _ALIGNMENT].reshape(shape)
 
 
 @cache

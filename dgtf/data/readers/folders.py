@@ -52,9 +52,9 @@ def _read(root: Path, domain: str) -> Index:
 
 
 def _check_no_split_is_a_class(root: Path, rows: list[Row]) -> None:
-    """`train` beside `car` is a class. Beside `val` or `test`, it is a split whose images have no labels."""
+    """`train` beside `car` is a class. Beside another split's name, it is a split whose images have no labels."""
     named = {label: SPLITS[label.lower()] for label in {row.label for row in rows} if label.lower() in SPLITS}
-    if "train" in named.values() and len(set(named.values())) > 1:
+    if len(set(named.values())) > 1:
         raise _unlabelled((root / next(row.path for row in rows if row.label in named)).parent)
 
 

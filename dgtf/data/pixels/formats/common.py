@@ -17,6 +17,9 @@ _PLAIN_METADATA_BYTES = 1_000_000  # The served model's libpng has limits of its
 # Pillow refuses a PNG whose profile or comment is over 1 MB. Its limit on all of them together, 64 MB, is enough.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
+# glibc keeps each thread's freed blocks of up to 32 MB. In Pillow's blocks of 16 MB, that is a whole photograph.
+Image.core.set_block_size(max(Image.core.get_block_size(), 2**27))
+
 
 def read_common(file: BinaryIO, image_format: str) -> Picture:
     """`image_format` is Pillow's name for it."""
