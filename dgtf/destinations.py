@@ -47,6 +47,7 @@ class Kind:
         return cls(name, recognises)
 
 
+REPORT = Kind.starting("a report", r"(?s)<!doctype html>.* - dgtf report</title>")
 PICTURE = Kind("a picture", lambda path: b"tEXt" + "\0".join(_PICTURE_MARK).encode() in _head(path)[:256])
 
 

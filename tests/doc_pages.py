@@ -138,7 +138,12 @@ PROVIDED = {
 def small_recipe(*arguments, **flags):
     """The recipe that was asked for, once it has loaded, at a size that trains in a moment."""
     recipe = requested_recipe(*arguments, **flags)
-    small = {"data.image_size": 16, "train.steps": 0 if recipe.train.probe_only else STEPS, "train.batch_size": 12, "train.validations": 1}
+    small = {
+        "data.image_size": 16,
+        "train.steps": 0 if recipe.train.probe_only else STEPS,
+        "train.batch_size": 12,
+        "train.validations": 1,
+    }
     small |= {"train.precision": "float32", "train.steps_per_execution": 1, "train.probe_images": 0, "train.freeze": ""}
     if recipe.model.backbone in ("convnet", *PRETRAINED):
         small |= {"model.backbone": "convnet", "model.width": 4}

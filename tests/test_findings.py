@@ -85,7 +85,8 @@ def test_evaluate_says_which_images_the_model_has_seen(finished_run, domains, tm
 
 def test_evaluate_does_not_claim_to_know_what_a_lone_model_has_seen(finished_run, domains):
     assert dgtf.evaluate(finished_run, domains, target="red")["findings"] == []
-    assert dgtf.evaluate(Run(finished_run).load_classifier(), domains / "blue")["overlap"] is None
+    result = dgtf.evaluate(Run(finished_run).load_classifier(), domains / "blue")
+    assert (result["overlap"], kinds(result)) == (None, ["overlap_unchecked"])
 
 
 @pytest.mark.parametrize("words", ["data check", "train", "sweep", "tune"])

@@ -114,12 +114,41 @@ def test_a_retired_design_is_reported_and_saved_again_and_its_recipe_trains_toda
             "pacs_auglearn",
             {"inner_steps": 3},
         ),
+        (
+            'extends = "pacs_auglearn"\nmethod = {residual = true, augmented_share = 0.5}',
+            "pacs_auglearn",
+            {"augmented_share": 0.5},
+        ),
+        (
+            'extends = "pacs_vdn_paper"\nmethod = {gan_loss = "hinge", swap_weight = 0.5}',
+            "pacs_vdn_paper",
+            {"swap_weight": 0.5},
+        ),
+        ('extends = "pacs_vdn_paper"\nmethod = {preset = "light"}', "pacs_vdn_paper", {"networks": "light"}),
+        ('extends = "pacs_vdn_paper"\nmethod = {generator_width = 0}', "pacs_vdn_paper", {"generator_width": 256}),
     ],
 )
 def test_a_recipe_written_for_a_retired_design_keeps_only_its_authors_choices(tmp_path, caplog, text, name, chosen):
     (tmp_path / "mine.toml").write_text(text)
     assert load_recipe(tmp_path / "mine.toml") == load_recipe(name, {"name": "mine", "method": chosen})
     assert "dgtf 0.2.0 was the last" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text", ['extends = ["pacs_erm", "parts/vdn_paper"]', 'method = {name = "vdn", r1_weight = 1.0}']
+)
+def test_a_recipe_for_the_papers_networks_keeps_them(tmp_path, text):
+    (tmp_path / "mine.toml").write_text(text)
+    recipe = load_recipe(tmp_path / "mine.toml")
+    assert (recipe.method.networks, recipe.method.gan_weight, recipe.data.amplitude_mix) == ("paper", 1, 0)
+
+
+def test_a_stored_recipe_gets_todays_optimizers_with_todays_design(tmp_path):
+    adam = '{name = "adam", learning_rate = 3e-3, momentum = 0.5, schedule = "cosine"}'
+    text = 'format = 1\nmethod = {name = "vdn", networks = "guided"}\n'
+    text += f"[train.auxiliary]\ngenerator = {adam}\ncritic = {adam}"
+    (tmp_path / "recipe.toml").write_text(text)
+    assert load_recipe(tmp_path / "recipe.toml").train.auxiliary == load_recipe("pacs_vdn").train.auxiliary
 
 
 @pytest.mark.parametrize("place", ["export/1", "export/classifier.tflite", "finished/erm"])

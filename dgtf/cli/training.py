@@ -26,7 +26,7 @@ from dgtf.text import percent
 @options.imports
 def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool, **flags: Any) -> None:
     """Train a recipe, test it on the held-out domain, and export it."""
-    from dgtf import commands
+    from dgtf import commands, destinations
     from dgtf.findings import UNTRAINED, findings_in
     from dgtf.recipe.schema import EVERY_TARGET
     from dgtf.training.planning.request import default_folder, requested_recipe
@@ -34,6 +34,7 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     requested = requested_recipe(recipe, overrides, **flags)
     out = out or default_folder(requested)
     if requested.data.target == EVERY_TARGET:
+        destinations.check_file(out / "report.html", destinations.REPORT)
         show_sweep(
             commands.sweep(requested, out=out, seeds=[requested.train.seed], imports=options.imported()),
             out,

@@ -40,6 +40,8 @@ class Described:
         files.check_format(source, about.get("format", FORMAT), FORMAT)
         self.class_names: list[str] = about["class_names"]
         self.class_mapping: ClassMapping | None = about.get("class_mapping")
+        self.image_size: Any = tuple(about.get("image_size", ()))
+        self.resize: str = about.get("resize", "")
         self.scale = Scale.stored(about.get("scale"))
         self.point = OperatingPoint(**point) if (point := about.get("operating_point")) else None
 

@@ -191,7 +191,6 @@ class LiteModel(Described):
         if missing := sorted({"class_names", "image_size", "resize"} - about.keys()):
             raise InputError(f"{path.with_suffix('.json')} lacks '{missing[0]}'. {COPY_AGAIN}")
         super().__init__(about, path)
-        self._size, self._resize = tuple(about["image_size"]), about["resize"]
         try:
             with hushed():
                 self._interpreter = Interpreter(model_content=path.read_bytes())
@@ -201,7 +200,7 @@ class LiteModel(Described):
         (self._input,), (self._output,) = self._interpreter.get_input_details(), self._interpreter.get_output_details()
 
     def read(self, source: Source) -> np.ndarray:
-        return load_image(source, self._size, self._resize, self.scale)
+        return load_image(source, self.image_size, self.resize, self.scale)
 
     def start_assessing(self, data: str | Path | None = None) -> bool:
         return False

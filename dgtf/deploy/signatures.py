@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dgtf.data.pixels.decoding import Source, encode, servable_bytes
+from dgtf.data.pixels.resizing import resized
 from dgtf.deploy.answers import ASSESS, Answers
 from dgtf.deploy.description import Described
 from dgtf.errors import RunError
@@ -42,7 +43,11 @@ class ServedModel(Described, ABC):
         """One request, with a row of each output for each of `values`."""
 
     def read(self, source: Source) -> bytes:
-        return servable_bytes(source, self.scale)
+        return servable_bytes(source, self.scale, self._fitted)
+
+    def _fitted(self, pixels: np.ndarray) -> np.ndarray:
+        """As the model would resize it. At its full size, a phone's photo is a PNG of some 50 MB."""
+        return resized(pixels, self.image_size, self.resize) if self.image_size else pixels
 
     def start_assessing(self, data: str | Path | None = None) -> bool:
         with suppress(NoSuchSignature):

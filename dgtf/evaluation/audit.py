@@ -1,6 +1,5 @@
 """What makes a model's score on some labelled images less than it seems."""
 
-import logging
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -21,8 +20,6 @@ from dgtf.findings import ADAPTED, UNTRAINED, Finding, findings_in, warn_of
 from dgtf.recipe.schema import DataSettings
 from dgtf.runs import Run
 from dgtf.settings.scale import Scale
-
-log = logging.getLogger(__name__)
 
 
 def audit(
@@ -47,7 +44,8 @@ def audit(
         *inspection.duplicate_findings(find_copies(rows.files, scale), inspection.rows_of(rows, "test")),
     ]
     if run is None or twins is None:
-        log.info("Only a model in its run folder can be checked for having trained on these images.")
+        summary = "This model lies outside its run folder, so any images that it trained on cannot be left out."
+        found.append(Finding("overlap_unchecked", summary, ["Evaluate the run folder to be sure."]))
     else:
         is_new = np.array([twin is None for twin in twins], bool)
         result["overlap"] = int((~is_new).sum())

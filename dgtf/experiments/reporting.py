@@ -17,8 +17,6 @@ from dgtf.runs import Run
 from dgtf.sites.images import read_labels
 from dgtf.text import percent
 
-_REPORT = destinations.Kind.starting("a report", r"(?s)<!doctype html>.* - dgtf report</title>")
-
 
 def report(
     path: str | Path, *, out: str | Path | None = None, data: str | Path | None = None, full: bool = False
@@ -31,7 +29,7 @@ def report(
     """
     path, sections = Path(path).expanduser(), Sections()
     run = None if (path / "sweep.json").exists() else Run.finished(path)
-    out = destinations.check_file(out or path / "report.html", _REPORT, [data])
+    out = destinations.check_file(out or path / "report.html", destinations.REPORT, [data])
     if run:
         template, page = "run", run_page(_subject(run, data), sections, full=full)
     else:

@@ -27,6 +27,12 @@ from dgtf.training.planning.request import folder_name, has_progress, requested_
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+_TABLES = {
+    "results.csv": "recipe,target,seed,",
+    "table.csv": "Recipe,",
+    "table.md": r"\| Recipe ",
+    "table.tex": r"\\begin",
+}
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,8 @@ def plan_sweep(
     if len({folder_name(name).casefold() for name in names}) < len(names):
         raise InputError(f"Two of the recipes have the same name: {', '.join(names)}. Rename a file, or its `name`.")
     destinations.check_folder(out, own="sweep.json")
+    for name, start in _TABLES.items():
+        destinations.check_file(out / name, destinations.Kind.starting("a sweep's table", start))
     places = dict.fromkeys((recipe.data.path, recipe.data.dataset) for recipe in recipes)
     opened = {place: open_data(*place) for place in places}
     indexes = {recipe.name: opened[recipe.data.path, recipe.data.dataset] for recipe in recipes}

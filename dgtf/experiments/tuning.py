@@ -51,7 +51,7 @@ def search_space(recipe: Recipe) -> dict[str, Range]:
 
 def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) -> dict[str, Any] | None:
     """Runs or resumes the search and writes `out/best.toml`. A worker of a distributed search gives None."""
-    destinations.check_folder(out, own="oracle")
+    destinations.check_folder(out, own="search.toml")
     for name in ("search.toml", "best.toml"):
         destinations.check_file(out / name, _RECIPE)
     space = search_space(recipe)
@@ -70,8 +70,8 @@ def search(recipe: Recipe, out: Path, trials: int, imports: Sequence[str] = ()) 
     folds = sources if holds_out else [NO_TARGET]
     for fold in folds if not any(out.glob("oracle/trial_*")) else ():  # What a trial would refuse is refused now.
         make_plan(sealed.settled(data={"target": fold}), index)
-    (out / "oracle").mkdir(parents=True, exist_ok=True)
     pin_recipe(out / "search.toml", sealed, has_results=any(out.glob("oracle/trial_*")))
+    (out / "oracle").mkdir(exist_ok=True)
     stamp = data_stamp(index)
     for run in {file.parent.name: Run(file.parent) for file in sorted(out.glob("trials/*/*/result.json"))}.values():
         check_images_unchanged(run, recipe.data.path, stamp, imports)

@@ -12,8 +12,11 @@ log = logging.getLogger(__name__)
 Table = dict[str, Any]
 LAST_RELEASE = "dgtf 0.2.0"
 
-_PARTS = {f"parts/vdn_{name}": "parts/vdn" for name in ("light", "compact", "guided", "paper")} | {
-    f"parts/auglearn_{name}": "parts/auglearn" for name in ("cpu", "paper", "photos")
+_PAPER: Table = {"name": "vdn", "networks": "paper", "reg_weight": 0.1, "gan_weight": 1.0, "warmup_steps": 0}
+_PARTS: dict[str, str | Table] = {
+    **{f"parts/vdn_{name}": "parts/vdn" for name in ("light", "compact", "guided")},
+    **{f"parts/auglearn_{name}": "parts/auglearn" for name in ("cpu", "paper", "photos")},
+    "parts/vdn_paper": {"method": _PAPER | {"generator_width": 128, "critic_width": 8}},
 }
 _GONE = {
     *("preset", "prior", "gan_loss", "restyle_weight", "r1_weight", "real_weight", "swap_ramp", "swap_share"),
@@ -24,46 +27,81 @@ _GONE = {
 _COMPACT = {"regularizer": "none", "reg_weight": 0.1, "swap_weight": 0.5, "warmup_steps": 0, "generator_width": 32}
 _DESIGNS: dict[str, Table] = {
     "light": {"swap_weight": 0.5},
-    "compact": _COMPACT | {"networks": "compact", "gan_weight": 0.3},
-    "guided": _COMPACT | {"networks": "guided", "gan_weight": 0.1},
+    "compact": _COMPACT | {"gan_weight": 0.3},
+    "guided": _COMPACT | {"gan_weight": 0.1},
+}
+_CHEAP_AUGLEARN = {"neumann_terms": 1, "inner_steps": 10}
+# For each role, an earlier design's optimizer, and what today's has in its place.
+_OPTIMIZERS: dict[str, tuple[Table, Table]] = {
+    "generator": ({"name": "adam", "learning_rate": 3e-3, "momentum": 0.5}, {"momentum": 0.8}),
+    "critic": ({"name": "adam", "learning_rate": 3e-3, "momentum": 0.5}, {"learning_rate": 1e-3}),
+    "augmenter": (
+        {"name": "adamw", "learning_rate": 0.01, "momentum": 0.5, "weight_decay": 1.0},
+        {"name": "adam", "learning_rate": 2e-3, "momentum": 0.9, "weight_decay": 0.0},
+    ),
 }
 
 
-def upgraded_name(name: str) -> str:
-    """Of what a recipe extends."""
+def upgraded_parent(name: str) -> str | Table:
+    """What stands for a built-in recipe that a file extends."""
     if name in _PARTS:
-        log.warning("%s is a design that %s was the last to have. Extend %s instead.", name, LAST_RELEASE, _PARTS[name])
+        log.warning("%s is a design that %s was the last to have. It is read as today's.", name, LAST_RELEASE)
     return _PARTS.get(name, name)
 
 
 def upgraded(table: Table, source: Path, inherited_method: object = None) -> Table:
-    """One recipe file's values, as today's format has them."""
-    is_old, method = table.get("format") == 1, table.get("method")
-    new = {key: value for key, value in table.items() if not (key == "format" and is_old)}
+    """One recipe file's values, as today's format has them. Only files that dgtf wrote have a format number."""
+    is_stored, method = table.get("format") == 1, table.get("method")
+    new = {key: value for key, value in table.items() if not (key == "format" and is_stored)}
     if isinstance(method, dict):
-        new["method"] = _upgraded_method(method, inherited_method, is_old=is_old)
-    if new.get("method") != method or has_retired_design(table):
-        log.warning(
-            f"{source} was written for a design of VDN or AugLearn that {LAST_RELEASE} was the last to have. It is "
-            "read with today's design, whose results differ. `dgtf recipes FILE` shows the values."
-        )
+        new["method"] = _upgraded_method(method, inherited_method, is_stored=is_stored)
+    if new.get("method") == method and not has_retired_design(table):
+        return new
+    log.warning(
+        f"{source} was written for a design of VDN or AugLearn that {LAST_RELEASE} was the last to have. It is "
+        "read with today's design, whose results differ. `dgtf recipes FILE` shows the values."
+    )
+    if isinstance(train := new.get("train"), dict) and isinstance(train.get("auxiliary"), dict):
+        new["train"] = {**train, "auxiliary": dict(map(_upgraded_optimizer, train["auxiliary"].items()))}
     return new
 
 
-def _upgraded_method(method: Table, inherited: Any, *, is_old: bool) -> Table:
+def _upgraded_method(method: Table, inherited: Any, *, is_stored: bool) -> Table:
     inherited = inherited if isinstance(inherited, dict) else {}
-    if method.get("name", inherited.get("name")) not in ("vdn", "auglearn"):
+    name, new = method.get("name", inherited.get("name")), {k: v for k, v in method.items() if k not in _GONE}
+    if name == "auglearn":
+        stale = {"augmented_share": 0.5} if is_stored else {}
+        stale |= _CHEAP_AUGLEARN if is_stored and _holds(method, _CHEAP_AUGLEARN) else {}
+        if isinstance(base := new.get("base"), dict):
+            new["base"] = _upgraded_method(base, inherited.get("base", inherited), is_stored=is_stored)
+        return _without(new, stale)
+    if name != "vdn":
         return method
-    new, design = dict(method), _DESIGNS.get(str(method.get("networks", "light")), {})
-    # Files that people wrote have no format number.
-    if is_old or not _GONE.isdisjoint(method) or "networks" in design or method.get("reconstruction") == "rms":
-        stale = {"augmented_share": 0.5, "reconstruction": "rms", **design}
-        new = {key: value for key, value in method.items() if key not in _GONE and value != stale.get(key, ...)}
-        if new.get("generator_width") == 0:  # It stood for the width of the paper's Table 11.
-            new["generator_width"] = 256
-    if isinstance(base := new.get("base"), dict):
-        new["base"] = _upgraded_method(base, inherited.get("base", inherited), is_old=is_old)
-    return new
+    design = str(method.get("networks", method.get("preset", "")))
+    if new.get("generator_width") == 0:  # It stood for the width of the paper's Table 11.
+        new["generator_width"] = 256
+    is_retired = is_stored or new != method or design in ("compact", "guided")
+    if is_retired and design in _DESIGNS:
+        is_ablation = method.get("posterior") is False or method.get("swap_weight") == 0
+        stale = {key: value for key, value in _DESIGNS[design].items() if not (is_ablation and key == "regularizer")}
+        new = _without(new, stale) | {"networks": "light"}
+    elif is_retired and inherited.get("name") != "vdn":  # The paper's were the defaults.
+        new = _PAPER | new
+    return new | {"reconstruction": "pixels"} if new.get("reconstruction") == "rms" else new
+
+
+def _upgraded_optimizer(item: tuple[str, Any]) -> tuple[str, Any]:
+    role, settings = item
+    earlier, changes = _OPTIMIZERS.get(role, ({}, {}))
+    return role, settings | changes if isinstance(settings, dict) and _holds(settings, earlier) else settings
+
+
+def _holds(table: Table, values: Table) -> bool:
+    return all(table.get(key) == value for key, value in values.items())
+
+
+def _without(table: Table, values: Table) -> Table:
+    return {key: value for key, value in table.items() if value != values.get(key, ...)}
 
 
 def has_retired_design(stored: Mapping[str, Any]) -> bool:

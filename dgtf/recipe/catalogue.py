@@ -70,5 +70,6 @@ def _added(words: list[str]) -> list[Piece]:
 
 def _has_one_method(words: list[str]) -> bool:
     """A second would silently replace the first, unless it wraps it."""
-    methods = [word for word in words if word in METHOD_SETTINGS and word != "erm"]
+    methods = [word for word in words if word in METHOD_SETTINGS]
+    methods = methods[1:] if methods[:1] == ["erm"] else methods
     return all("base" in METHOD_SETTINGS[name].model_fields for name in methods[1:])

@@ -8,7 +8,7 @@ from typing import Any
 from dgtf.errors import InputError, suggest
 from dgtf.files import check_format
 from dgtf.methods.catalogue import METHOD_SETTINGS
-from dgtf.migration.recipes import upgraded, upgraded_name
+from dgtf.migration.recipes import upgraded, upgraded_parent
 from dgtf.recipe import catalogue
 from dgtf.recipe.schema import FORMAT, Recipe
 
@@ -132,7 +132,9 @@ def _merge_file(table: Table, path: Path, descendants: tuple[Path, ...], read: l
     own = read_table(path)
     parents = own.pop("extends", [])
     for parent in parents if isinstance(parents, list) else [parents]:
-        table = _merge_named(table, upgraded_name(str(parent)), (*descendants, path), read)
+        parent = str(parent) if _file(str(parent), path.parent, path) else upgraded_parent(str(parent))
+        is_named = isinstance(parent, str)
+        table = _merge_named(table, parent, (*descendants, path), read) if is_named else _extend(table, parent)
         table.pop("name", None)
     if isinstance(data := own.get("data"), dict) and isinstance(data.get("path"), str) and data["path"]:
         data["path"] = locate(data["path"], path.parent)

@@ -79,7 +79,7 @@ def label(
     cells = (zip(part.paths, part.labels, part.groups, strict=True) for part in parts)
     table = [header, *(list(row[: len(header)]) for part in cells for row in part)]
     html = _page(origin, sheet.resolve(), table, picked, classifier.scale)
-    if sheet.exists() and len(read_labels(sheet).labelled):  # It may have columns of the user's own, too.
+    if sheet.exists():  # Besides labels, it may have columns of the user's own.
         shutil.copy2(sheet, next(kept for n in numbers(1) if not (kept := out / f"labels.round{n}.csv").exists()))
     files.write_text(page, html)
     with files.spreadsheet(sheet) as write:

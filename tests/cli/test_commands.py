@@ -86,3 +86,21 @@ def test_data_check_prints_names_as_they_are_and_leaves_the_data_alone(tmp_path,
     assert all(text in printed for text in ("[bold]a", "No findings", *CLASSES))
     assert (tmp_path / "sheet.png").exists()
     assert sorted(root.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("export {run} --format tflite --out .", "labels.txt"),
+        ("export {run} --format tflite --out .", "MODEL_CARD.md"),
+        ("data check {data} --out mine.png", "mine.png"),
+        ("adapt {run} --data {data}/red --out .", "notes.txt"),
+        ("tune --recipe digits4_erm --data {data} --target red --out .", "oracle"),
+        ("train --recipe digits4_erm --data {data} --target all --out .", "report.html"),
+    ],
+)
+def test_a_users_file_is_kept_and_the_work_never_starts(finished_run, domains, tmp_path, monkeypatch, words, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text("mine")
+    assert command(*(word.format(run=finished_run, data=domains) for word in words.split())) == 2
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "mine"}

@@ -1,3 +1,4 @@
+import io
 import shutil
 from dataclasses import replace
 
@@ -75,3 +76,8 @@ def test_every_export_reads_deep_images_by_the_models_scale(finished_run, domain
     assert "do not fit" not in caplog.text
     dgtf.predict(lite, write_image(deep, 257 * grey.astype(np.uint16)))
     assert "do not fit the model's range" in caplog.text
+
+
+def test_an_image_that_must_be_converted_for_a_savedmodel_is_sent_at_the_models_size(finished_run):
+    sent = SavedModel(finished_run / "savedmodel/1").read(np.zeros((300, 400, 3), np.uint8))
+    assert Image.open(io.BytesIO(sent)).size == (20, 16)

@@ -43,7 +43,7 @@ def test_the_frequency_variant_runs_the_unet_on_the_spectrum():
     spectrum = scipy.fft.dctn(images / 127.5 - 1, axes=(1, 2), norm="ortho") * gains
     drawn = scipy.fft.idctn(augmenter.unet(tf.constant(spectrum, tf.float32)) / gains, axes=(1, 2), norm="ortho")
     standard = (drawn - drawn.mean((1, 2), keepdims=True)) / np.sqrt(drawn.var((1, 2), keepdims=True) + 1e-4)
-    np.testing.assert_allclose(augmenter(images), 127.5 * (1 + np.tanh(0.7 * standard)), atol=0.05)
+    np.testing.assert_allclose(augmenter(images), (images + 127.5 * (1 + np.tanh(0.7 * standard))) / 2, atol=0.05)
 
 
 def test_whitening_evens_out_a_natural_spectrum():
@@ -87,7 +87,7 @@ def test_the_augmented_share_keeps_its_labels(share, count):
 
 
 @pytest.mark.slow
-def test_the_augmenter_descends_the_hypergradient_of_the_loss_that_trains_the_classifier():
+def test_the_augmenter_descends_the_hypergradient_of_the_loss_on_the_pseudo_sources_and_their_copies():
     method = make(neumann_terms=3, neumann_step=0.05, inner_steps=2, spread=0)
     method.step.assign(1)
     before, (sources, target) = method.get_weights(), episode(method)
@@ -177,13 +177,14 @@ def test_each_copy_differs_and_their_mean_is_what_the_weights_draw():
     assert np.linalg.norm(copies.mean(axis=0) - mean) < 0.1 * np.linalg.norm(mean)
 
 
-def test_the_hypergradient_sees_the_copies_that_the_classifier_trained_on():
-    method, copies = make(), []
-    for step in (0, 0, 1):
-        method.step.assign(step)
-        copies.append(method.training_batch(Batch.unpack(tensors(random_batch())))[0].images)
-    np.testing.assert_array_equal(copies[0], copies[1])
-    assert not np.allclose(copies[0], copies[2])
+def test_the_inner_loss_sees_the_copies_that_the_step_trains_on_and_the_next_step_has_others(monkeypatch):
+    method, seen = make(), []
+    monkeypatch.setattr(method.base, "classifier_loss", lambda batch: seen.append(batch.images) or 0.0)
+    sources, _ = episode(method)
+    method.inner_loss(sources)
+    np.testing.assert_array_equal(seen[0], method.training_batch(sources)[0].images)
+    method.step.assign(1)
+    assert not np.allclose(np.sort(seen[0], None), np.sort(method.training_batch(sources)[0].images, None))
 
 
 @pytest.mark.slow

@@ -104,9 +104,9 @@ def test_a_step_is_algorithm_1(networks):
     with tf.GradientTape(persistent=True) as tape:
         terms = all_terms(method)
         minimised = terms["task"] + 0.9 * terms["task_swapped"] + 0.3 * terms["reg"] + 0.7 * terms["rec"]
-        minimised += 2 * terms["gan"] + 0.5 * terms["restyle"]
+        minimised += 2 * terms["gan"] + 0.5 * terms.get("restyle", 0)
         maximised = 0.3 * terms["reg"] - 2 * (terms["image_critic"] + terms.get("r1", 0))
-    assert ("r1" in terms) == (networks == "paper")
+    assert ("r1" in terms) == ("restyle" not in terms) == (networks == "paper")
     expected = {
         key: 0.1 * flat(tape.gradient(maximised, weights))
         if key[0] == "D"
@@ -209,8 +209,7 @@ def test_a_step_passes_each_input_once_and_finds_the_critics_gradients_only_in_t
     convolutions = sum(isinstance(layer, keras.layers.Conv2D) for layer in method.image_critic.layers)
     assert count(graph, "Conv2D", "image_critic") == convolutions
     assert count(in_branch, "Conv2D", "image_critic") == 2 * convolutions  # Real images, and R1's second derivative.
-    assert count(graph, "Conv2D", "late") == 2  # Real images, and swapped ones.
-    assert count(graph, "Conv2D", "early") == 3  # And the swapped ones for `restyle`.
+    assert count(graph, "Conv2D", "early") == count(graph, "Conv2D", "late") == 2  # Real images, and swapped ones.
     # Those that nothing uses are in the graph too, until TensorFlow prunes it.
     unused = [op for op in graph.get_operations() if op.type == "Conv2DBackpropFilter" and "image_critic" in op.name]
     assert not any(op.outputs[0].consumers() for op in unused)

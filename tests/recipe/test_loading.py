@@ -43,7 +43,9 @@ def test_a_pairs_own_file_is_the_base_of_longer_names():
     assert (recipe.method.space, recipe.method.base.stages) == ("frequency", ("layer1", "layer2"))
 
 
-@pytest.mark.parametrize("name", ["pacs", "pacs_cpu", "pacs_vdn_dsu", "pacs_vdm", "vdn", "pacs" + "_ampmix" * 30])
+@pytest.mark.parametrize(
+    "name", ["pacs", "pacs_cpu", "pacs_vdn_dsu", "pacs_auglearn_erm", "pacs_vdm", "vdn", "pacs" + "_ampmix" * 30]
+)
 def test_a_name_outside_the_rule_is_refused(name):
     with pytest.raises(InputError, match="There is no recipe"):
         load_recipe(name)

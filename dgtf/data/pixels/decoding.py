@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -35,13 +35,15 @@ def decode(source: Source, scale: Scale = ANY_DEPTH) -> np.ndarray:
     return read_picture(source, scale).shown(scale)
 
 
-def servable_bytes(source: Source, scale: Scale = ANY_DEPTH) -> bytes:
-    """The file as it is if a served model would decode it as `decode` does, or else a PNG of its pixels."""
+def servable_bytes(
+    source: Source, scale: Scale = ANY_DEPTH, fit: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> bytes:
+    """The file as it is if a served model would decode it as `decode` does, or else a PNG of its pixels after `fit`."""
     with memory_for(source):
         picture = read_picture(source, scale)
         if picture.is_plain:
             return source.read_bytes() if isinstance(source, Path) else cast(bytes, source)
-        return encode(picture.shown(scale))
+        return encode(fit(picture.shown(scale)))
 
 
 def encode(pixels: np.ndarray, image_format: str = "PNG") -> bytes:

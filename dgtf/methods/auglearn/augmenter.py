@@ -51,8 +51,10 @@ class Augmenter(keras.Model):
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         x = tf.cast(images, self.dtype) / 127.5 - 1
-        drawn = self._unet_on_spectrum(x) if self.frequency else self.unet(x)
-        return (_at_fixed_contrast(drawn) + 1) * 127.5
+        if not self.frequency:
+            return (_at_fixed_contrast(self.unet(x)) + 1) * 127.5
+        # A UNet that has not yet learned turns a spectrum into no image at all.
+        return ((x + _at_fixed_contrast(self._unet_on_spectrum(x))) / 2 + 1) * 127.5
 
 
 def _at_fixed_contrast(images: tf.Tensor) -> tf.Tensor:

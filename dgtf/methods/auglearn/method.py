@@ -28,8 +28,8 @@ _EXPLOSION = 100.0
 class AugLearn(Method):
     """Learns the augmentation under which a base method does best on a held-out source domain.
 
-    An episode is `inner_steps` steps of the base method on all domains but one, the pseudo target.
-    On its last step the `augmenter` (the paper's A) moves to lower the loss on that domain.
+    An episode is `inner_steps` steps of the base method, with augmented copies of all domains but one, the pseudo
+    target. On its last step the `augmenter` (the paper's A) moves to lower the loss on that domain.
 
     Example:
         method = dgtf.AugLearn(dgtf.MixStyle(classifier), num_domains=3)

@@ -21,7 +21,7 @@ class AugLearnSettings(MethodSettings):
     search_space: ClassVar = {
         "spread": {"min": 0.2, "max": 2.0, "log": True},
         "inner_steps": {"min": 2, "max": 10},
-        "neumann_step": {"min": 0.001, "max": 0.05, "log": True},
+        "neumann_step": {"min": 0.001, "max": 0.01, "log": True},  # At 0.05, a ResNet's second term reverses the first.
     }
     min_domains: ClassVar[int] = 2
     why_domains: ClassVar[str] = "each episode holds one out as a pseudo target and augments the others"

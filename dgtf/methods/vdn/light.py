@@ -81,6 +81,7 @@ DESIGN = Design(
     style_share=1 / 3,
     generator_optimizer=partial(keras.optimizers.Adam, 3e-3, beta_1=0.8),
     critic_optimizer=partial(keras.optimizers.Adam, 1e-3, beta_1=0.5),  # As fast as a new G, they drive it to blanks.
+    restyle_weight=0.5,
     critic_every=1,
     penalises_slope=False,
     remedy="Lower method.gan_weight, or raise method.warmup_steps.",

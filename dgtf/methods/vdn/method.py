@@ -23,7 +23,6 @@ from dgtf.stepping.method import Losses, Method
 _DESIGNS = {"light": light.DESIGN, "paper": paper.DESIGN}
 # A generator that still leaves this much of the images' variance after so many steps is not learning.
 _MOST_UNEXPLAINED, _STEPS_TO_LEARN = 0.8, 200
-_RESTYLE_WEIGHT = 0.5
 
 
 @dataclass
@@ -92,8 +91,9 @@ class VDN(Method):
         swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
         terms["rec"] = self._distance(images, rebuilt)
         terms["gan"] = -tf.reduce_mean(swap_scores)
-        found, own = (tf.cast(each, self.dtype) for each in (self._content_by_fixed_encoder(swapped), content))
-        terms["restyle"] = vdn_losses.restyling_error(found, tf.stop_gradient(own), partners)
+        if self.design.restyle_weight:
+            found, own = (tf.cast(each, self.dtype) for each in (self._content_by_fixed_encoder(swapped), content))
+            terms["restyle"] = vdn_losses.restyling_error(found, tf.stop_gradient(own), partners)
         if settings.swap_weight:
             # Only real images are seen at test time, so only they shape the batch-norm statistics.
             with self.sandbox("swapped"):
@@ -122,7 +122,7 @@ class VDN(Method):
             "task_swapped": warmth * settings.swap_weight,
             "reg": warmth * settings.reg_weight,
             "rec": settings.rec_weight,
-            "restyle": _RESTYLE_WEIGHT,
+            "restyle": self.design.restyle_weight,
             "gan": warmth * settings.gan_weight,
             "content_critic": settings.reg_weight,
             "image_critic": settings.gan_weight,
