@@ -1,6 +1,7 @@
 """Fits a classifier's temperature, and its reference of what is familiar, on images that it did not train on."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,18 +11,19 @@ from dgtf.data.protocol import label_numbers
 from dgtf.errors import InputError
 from dgtf.evaluation.evidence import Evidence, RunEvidence
 from dgtf.evaluation.outputs import Observer, Outputs
-from dgtf.evaluation.reference import Familiar, Reference
+from dgtf.evaluation.reference import Cells, Familiar, Reference
 from dgtf.evaluation.scores import fit_temperature
 from dgtf.evaluation.shift import FEWEST_IMAGES
-from dgtf.networks.classifier import Classifier
+from dgtf.evaluation.sources import Sources
+from dgtf.networks.classifier import Classifier, is_transformer
 
 _FITTED_IMAGES = 3000
 
 
-def calibrate(classifier: Classifier, validation: Examples, outputs: Outputs, also: Sequence[Familiar]) -> RunEvidence:
+def calibrate(classifier: Classifier, validation: Examples, outputs: Outputs, sources: Sources) -> RunEvidence:
     """Sets the classifier's temperature, and fits its reference. `outputs` are its own, for `validation`."""
     classifier.temperature = fit_temperature(validation.labels, outputs.logits)
-    return fit_reference(classifier, validation.index, outputs, also)
+    return fit_reference(classifier, validation.index, outputs, sources.stand_ins(validation.index), trained=sources)
 
 
 def evidence_from(classifier: Classifier, observe: Observer, rows: Index) -> RunEvidence:
@@ -38,6 +40,7 @@ def fit_reference(
     outputs: Outputs,
     also: Sequence[Familiar],
     sizes: Mapping[str, np.ndarray] | None = None,
+    trained: Sources | None = None,
 ) -> RunEvidence:
     """`also` are more images to count as familiar, such as a site's. `sizes` are as for `Reference.fit`."""
     chosen = fitted_rows(validation)
@@ -53,6 +56,14 @@ def fit_reference(
         [path for part in parts for path in part.files],
     )
     reference, held_out = Reference.fit(images, sizes or {})
+    if trained and is_transformer(classifier):
+        # A small validation set's means are too noisy to notice a mild shift by. Only a transformer's training images
+        # can join it: a convolutional network learns its own by heart, and new images would then look shifted.
+        more = np.isin(trained.domains, rows.domains)  # The other sources' are among `also`.
+        embedding = np.r_[images.outputs.embedding, trained.outputs.embedding[more]]
+        domains = np.unique(np.r_[images.domains.astype(str), trained.domains[more]], return_inverse=True)[1]
+        guessed = np.where(images.labels < 0, images.outputs.logits.argmax(axis=1), images.labels)
+        reference = replace(reference, embeddings=Cells.fit(embedding, domains, np.r_[guessed, trained.labels[more]]))
     familiarity = reference.familiarity(outputs)
     familiarity[chosen] = held_out[: len(chosen)]
     evidence = Evidence.of(validation, classifier.class_names, outputs, classifier.temperature, familiarity)

@@ -167,6 +167,11 @@ class Classifier(keras.Model):
         return classifier
 
 
+def is_transformer(classifier: Classifier) -> bool:
+    """Whether any stage gives tokens."""
+    return any(len(shape) == 2 for shape in classifier.feature_shapes.values())
+
+
 def _chain(
     stages: Sequence[keras.Layer],
     features: tf.Tensor,

@@ -77,7 +77,7 @@ class Adapted:
         names = np.full(len(self.site), f"{self.site.index.domains[0]} (adapted)", object)
         also.append(Familiar(change.outputs, names, self.site.labels, self.site.index.files))
         sizes = dict(zip(known.reference.domains, known.reference.sizes, strict=True))
-        return fit_reference(self.classifier, rows, outputs, also, sizes)
+        return fit_reference(self.classifier, rows, outputs, also, sizes, self.origin.sources)
 
     @property
     def is_at_chance(self) -> bool:

@@ -23,7 +23,7 @@ from dgtf.evaluation.moments import style_norms
 from dgtf.evaluation.outputs import Observer
 from dgtf.evaluation.sources import run_sources
 from dgtf.evaluation.stored import run_validation
-from dgtf.networks.classifier import Classifier
+from dgtf.networks.classifier import Classifier, is_transformer
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run
 from dgtf.sites.adapted import Adapted
@@ -148,8 +148,7 @@ def _stamp(run: Run, rows: SiteRows) -> str:
 
 
 def origin_of(run: Run, classifier: Classifier, known: RunEvidence, root: Path | None, *, labelled: bool) -> Origin:
-    is_transformer = any(len(shape) == 2 for shape in classifier.feature_shapes.values())
-    if labelled or is_transformer:
+    if labelled or is_transformer(classifier):
         last_layer(classifier)
     observe, statistics, validation = Observer(classifier), None, known.validation.rows
     sources = run_sources(run, classifier, observe, root)
@@ -162,7 +161,7 @@ def origin_of(run: Run, classifier: Classifier, known: RunEvidence, root: Path |
             log.warning("The model keeps its batch-norm statistics, and so may gain less. %s", gone)
         else:
             raise InputError(f"New batch-norm statistics must be checked on the run's own images. {gone}")
-    return Origin(sources, known.reference, classifier.temperature, is_transformer, statistics, observe)
+    return Origin(sources, known.reference, classifier.temperature, is_transformer(classifier), statistics, observe)
 
 
 def _check_enough(site: Examples, *, labelled: bool) -> None:

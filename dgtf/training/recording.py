@@ -106,7 +106,7 @@ class Recorder:
         observe = trainer.observer(classifier)
         sources = Sources.sample(classifier, observe, trainer.train.index, trainer.validation.index, trainer.train)
         outputs = trainer.validation_outputs or observe(trainer.validation, "Validating")
-        evidence = calibrate(classifier, trainer.validation, outputs, sources.stand_ins(trainer.validation.index))
+        evidence = calibrate(classifier, trainer.validation, outputs, sources)
         _save(classifier, run.classifier_file)
         if method is not None:
             _save(method, run.method_file)

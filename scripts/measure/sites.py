@@ -9,12 +9,14 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dgtf.data.batches import Examples
+from dgtf.evaluation.calibration import fit_reference
 from dgtf.evaluation.outputs import Outputs
-from dgtf.evaluation.reference import Familiar, Reference
+from dgtf.evaluation.reference import Reference
 from dgtf.evaluation.shift import distance_and_limit
 from dgtf.evaluation.stored import run_evidence
 from dgtf.runs import Run
@@ -32,6 +34,7 @@ class Site:
     def __init__(self, run: Run) -> None:
         self.run, self.random, self.evidence = run, np.random.default_rng(0), run_evidence(run)
         classifier, target = run.load_classifier(), self.evidence.target
+        self.classifier = classifier
         self.origin = origin_of(run, classifier, self.evidence, None, labelled=True)
         kept = self.random.permutation(np.flatnonzero(target.labels >= 0))[: 2 * _MOST_CANDIDATES]
         self.images, self.outputs = Examples.for_classifier(target.rows[kept], classifier), target.outputs[kept]
@@ -42,19 +45,16 @@ class Site:
 
     def false_alarms(self) -> dict[str, float]:
         """On source images that neither the network nor the reference was fitted to."""
-        reference, held_out = self.evidence.reference, self.evidence.validation
+        fitted, sources = self.evidence.validation, self.origin.sources
         if self.run.result["steps"]:
-            fitted, unused = (held_out[rows] for rows in np.array_split(self.random.permutation(len(held_out)), 2))
-            reference, _ = Reference.fit(
-                Familiar(fitted.outputs, fitted.rows.domains, fitted.labels, fitted.rows.files), {}
-            )
+            fitted, unused = (fitted[rows] for rows in np.array_split(self.random.permutation(len(fitted)), 2))
             outputs, labels, domains = unused.outputs, unused.labels, unused.rows.domains
-        else:  # A probe's network has met none of them.
-            outputs, labels, domains = (
-                self.origin.sources.outputs,
-                self.origin.sources.labels,
-                self.origin.sources.domains,
-            )
+        else:  # A probe's network has met none of its training images.
+            kept, rows = np.array_split(self.random.permutation(len(sources.labels)), 2)
+            outputs, labels, domains = sources.outputs[rows], sources.labels[rows], sources.domains[rows]
+            half: dict[str, Any] = {name: getattr(sources, name)[kept] for name in ("labels", "domains", "outputs")}
+            sources = replace(sources, **half)
+        reference = fit_reference(self.classifier, fitted.rows, fitted.outputs, (), trained=sources).reference
         return {
             "alarms_one_source": self._alarms(reference, outputs, domains, SHIFT_IMAGES),
             "alarms_one_class": self._alarms(reference, outputs, labels, SHIFT_IMAGES),
@@ -100,6 +100,7 @@ class Site:
     def _alarms(self, reference: Reference, outputs: Outputs, kinds: np.ndarray, count: int) -> float:
         """Each draw is from the images of one kind."""
         pools = [rows for kind in np.unique(kinds) if len(rows := np.flatnonzero(kinds == kind)) >= count]
+        pools = pools or [np.arange(len(kinds))]  # No kind has enough.
         draws = (self.random.choice(pools[n % len(pools)], count, replace=False) for n in range(_SHIFT_DRAWS))
         return 100 * float(np.mean([np.greater(*distance_and_limit(reference, outputs[rows])) for rows in draws]))
 

@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from dgtf.data.index import Index, Row
+from dgtf.evaluation.calibration import fit_reference
 from dgtf.evaluation.coverage import accuracy_by_coverage, mean_accuracy
 from dgtf.evaluation.familiarity import Ranks
 from dgtf.evaluation.outputs import Outputs
 from dgtf.evaluation.reference import NO_CELLS, Cells, Familiar, Reference
-from dgtf.evaluation.shift import _against_blends, find_shift
+from dgtf.evaluation.shift import _against_blends, distance_and_limit, find_shift
+from dgtf.evaluation.sources import Sources
 
 STYLES = np.random.default_rng(0).normal(size=(4, 40))
 CONTENTS = np.random.default_rng(1).normal(size=(3, 60))
@@ -109,3 +113,21 @@ def test_coverage_answers_the_surest_first_and_ties_together():
     np.testing.assert_allclose(accuracy_by_coverage(correct, scores), [[1 / 4, 3 / 4, 1], [1, 2 / 3, 1 / 2]])
     assert mean_accuracy(correct, scores) == pytest.approx(1 / 4 + 2 / 3 / 2 + 1 / 2 / 4)
     assert mean_accuracy(correct, np.ones(4)) == 0.5
+
+
+@pytest.mark.parametrize(("shape", "is_noticed"), [((5, 8), True), ((2, 2, 8), False)])
+def test_a_transformers_training_images_let_a_small_validation_set_notice_a_mild_shift(shape, is_noticed):
+    random, centres = np.random.default_rng(0), 3 * np.eye(4, 200)
+
+    def drawn(count, offset=0.0):
+        labels = np.arange(count) % 4
+        embedding = (centres[labels] + offset + random.normal(size=(count, 200))).astype(np.float32)
+        return labels, Outputs(embedding[:, :4], embedding, *random.normal(size=(2, count, 6)).astype(np.float32))
+
+    (labels, validation), (trained_labels, trained) = drawn(16), drawn(480)
+    rows = Index.from_rows(Path(), (Row(f"{at:02}", str(label), "a") for at, label in enumerate(labels)))
+    classifier = SimpleNamespace(class_names=list("0123"), temperature=1.0, feature_shapes={"stage": shape})
+    sources = Sources(np.zeros(480), trained_labels, np.full(480, "a"), trained, np.zeros(0))
+    reference = fit_reference(classifier, rows, validation, (), trained=sources).reference
+    assert not np.greater(*distance_and_limit(reference, drawn(32)[1]))
+    assert np.greater(*distance_and_limit(reference, drawn(32, offset=0.22)[1])) == is_noticed
