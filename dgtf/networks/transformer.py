@@ -28,8 +28,8 @@ class SelfAttention(keras.layers.MultiHeadAttention):
 class TokenDense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         rows = _projected(inputs, self)
-        if self.activation is keras.activations.gelu:  # In the form that oneDNN fuses into the product.
-            rows = rows * (0.5 * (1 + tf.math.erf(rows * 0.5**0.5)))
+        if self.activation is keras.activations.gelu:  # In a form that oneDNN fuses, and that TFLite knows.
+            rows = (rows * 0.5) * (tf.math.erf(rows * 0.5**0.5) + 1)
         else:
             rows = self.activation(rows)
         return tf.reshape(rows, [-1, _length(inputs), self.units])
