@@ -197,7 +197,7 @@ def test_two_replicas_train_as_one_device_does_on_the_same_batches(domains, stra
 def test_the_quickstart_reaches_its_score(tmp_path):
     result = dgtf.train("quickstart", out=tmp_path / "run")
     assert result["val_accuracy"] > 0.93
-    assert result["target_accuracy"] > 0.78
+    assert result["target_accuracy"] > 0.8
     assert result["findings"] == []
 
 
