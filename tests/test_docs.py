@@ -54,9 +54,9 @@ def test_python_runs(reader, page):
 
 
 @pytest.mark.slow
-def test_the_tutorial_goes_from_a_folder_to_a_served_model(reader, capsys):
+def test_the_tutorial_goes_from_a_folder_to_a_served_model(reader):
     reader.follow(TUTORIAL, python=True, shell=True)
-    assert "custom_probe averages" in capsys.readouterr().out
+    assert "custom_probe" in Path("runs/custom_probe_all_seed0/report.html").read_text("utf-8")
     assert Run(Path("runs/final")).result["sources"] == ["north", "south", "west"]
     assert Path("models/phone/classifier.tflite").exists()
     with Path("predictions.csv").open() as file:

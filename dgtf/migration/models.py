@@ -80,7 +80,7 @@ class RetiredVDN(_Retired, VDN):
     def draw(self, images: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
         if self.settings.networks != "guided":
             return super().draw(images, style)
-        return self.generator([self.encode_content(images), tf.convert_to_tensor(style), tf.cast(images, self.dtype)])
+        return self.generator([self.encode_content(images), style, tf.cast(images, self.dtype)])
 
 
 def _compact_style_encoder(size: Size, style_size: int, width: int) -> keras.Model:

@@ -14,7 +14,10 @@ from tests.helpers import TINY_VDN, flat, random_batch, tiny_classifier
 SAMPLES = 12
 METHODS = {
     "erm": lambda classifier: dgtf.ERM(classifier, perturb=dgtf.NegateChannels()),
-    "vdn": lambda classifier: dgtf.VDN(classifier, num_domains=3, **TINY_VDN),
+    # The light networks' losses compare the images of a replica's share, and the paper's do not.
+    "vdn": lambda classifier: dgtf.VDN(
+        classifier, num_domains=3, networks="paper", reconstruction="perceptual", **TINY_VDN
+    ),
     "auglearn": lambda classifier: dgtf.AugLearn(
         classifier, num_domains=3, inner_steps=1, neumann_terms=2, neumann_step=0.1, augmented_share=1.0
     ),
@@ -42,6 +45,9 @@ def step(name, strategy):
         random = np.random.default_rng(0)
         for weight in method.trainable_weights:
             weight.assign(random.normal(0, 0.2, weight.shape))
+        if name == "vdn":
+            method.perceptual.set_weights(method.classifier.stages[0].get_weights())
+            method.step.assign(4)  # The critics move too.
         auxiliary = {f"{role}_optimizer": keras.optimizers.SGD(0.1, 0.5) for role in method.auxiliary_groups()}
         method.compile(keras.optimizers.SGD(0.1, 0.5), metrics=["accuracy"], **auxiliary)
 
@@ -50,7 +56,11 @@ def step(name, strategy):
         batches = samples.batch(context.get_per_replica_batch_size(SAMPLES), drop_remainder=True)
         return batches.shard(context.num_input_pipelines, context.input_pipeline_id)
 
-    with patch.object(Noise, "uniform", noise_by_sample), patch.object(Noise, "partners", neighbours):
+    with (
+        patch.object(Noise, "uniform", noise_by_sample),
+        patch.object(Noise, "partners", neighbours),
+        patch.object(dgtf.VDN, "_partners_from_other_domains", neighbours),
+    ):
         data = strategy.distribute_datasets_from_function(share) if strategy.num_replicas_in_sync > 1 else None
         logs = method.fit(data or share(tf.distribute.InputContext()), steps_per_epoch=1, verbose=0, shuffle=False)
     roles = ["classifier", *method.auxiliary_groups()]

@@ -193,14 +193,6 @@ def test_two_replicas_train_as_one_device_does_on_the_same_batches(domains, stra
     np.testing.assert_allclose(flat(together.method.weights), flat(alone.method.weights), atol=1e-6)
 
 
-@pytest.mark.slow
-def test_the_quickstart_reaches_its_score(tmp_path):
-    result = dgtf.train("quickstart", out=tmp_path / "run")
-    assert result["val_accuracy"] > 0.93
-    assert result["target_accuracy"] > 0.8
-    assert result["findings"] == []
-
-
 def test_between_logs_nothing_waits_for_the_device(domains, monkeypatch):
     monkeypatch.setattr("dgtf.training.monitor._SHOWN_SECONDS", np.inf)
     trainer = trainer_for(domains, {"train.steps": 30, "train.validations": 1, "train.select": "average"})

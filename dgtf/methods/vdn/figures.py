@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import tensorflow as tf
 
 from dgtf.methods.vdn.method import VDN
 
@@ -26,7 +27,7 @@ def interpolations(vdn: VDN, images: np.ndarray, domains: np.ndarray) -> Rows:
         own, other = vdn.style_encoder(pair.astype(np.float32)).numpy()
         styles = np.linspace(own, other, 7, dtype=np.float32)
         copies = np.repeat(pair[:1].astype(np.float32), len(styles), axis=0)
-        drawn = vdn.draw(copies, styles)
+        drawn = vdn.draw(copies, tf.constant(styles))
         rows[f"{start[:13]} to {end[:13]}"] = [pair[0], *drawn, pair[1]]
     return rows
 
