@@ -11,9 +11,3 @@ def accuracy_by_coverage(correct: np.ndarray, scores: np.ndarray) -> tuple[np.nd
     _, levels = np.unique(-scores, return_inverse=True)
     answered = np.cumsum(np.bincount(levels))
     return answered / len(scores), np.cumsum(np.bincount(levels, weights=correct)) / answered
-
-
-def mean_accuracy(correct: np.ndarray, scores: np.ndarray) -> float:
-    """The area under that curve. Scores that say nothing give the plain accuracy."""
-    coverage, accuracy = accuracy_by_coverage(correct, scores)
-    return float(np.diff(coverage, prepend=0) @ accuracy)

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 from dgtf.data.index import Index, Row
 from dgtf.evaluation.calibration import fit_reference
-from dgtf.evaluation.coverage import accuracy_by_coverage, mean_accuracy
+from dgtf.evaluation.coverage import accuracy_by_coverage
 from dgtf.evaluation.familiarity import Ranks
 from dgtf.evaluation.outputs import Outputs
 from dgtf.evaluation.reference import NO_CELLS, Cells, Familiar, Reference
@@ -111,8 +111,6 @@ def test_a_few_images_or_dead_features_still_give_numbers(count, scale):
 def test_coverage_answers_the_surest_first_and_ties_together():
     correct, scores = np.array([False, True, True, False]), np.array([0.5, 0.9, 0.5, 0.1])
     np.testing.assert_allclose(accuracy_by_coverage(correct, scores), [[1 / 4, 3 / 4, 1], [1, 2 / 3, 1 / 2]])
-    assert mean_accuracy(correct, scores) == pytest.approx(1 / 4 + 2 / 3 / 2 + 1 / 2 / 4)
-    assert mean_accuracy(correct, np.ones(4)) == 0.5
 
 
 @pytest.mark.parametrize(("shape", "is_noticed"), [((5, 8), True), ((2, 2, 8), False)])

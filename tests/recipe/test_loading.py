@@ -147,3 +147,7 @@ def test_a_bad_file_is_explained(tmp_path, content, message):
     (tmp_path / "mine.toml").write_text(content)
     with pytest.raises(InputError, match=message):
         load_recipe(tmp_path / "mine.toml")
+
+
+def test_the_best_resnet18_recipe_ends_with_averaged_weights():
+    assert load_recipe("pacs_best_resnet18").train.select == "average"
