@@ -11,7 +11,7 @@ from scipy.stats import entropy
 
 from dgtf.data.batches import Examples
 from dgtf.evaluation.outputs import LOOKS, Observer, Outputs
-from dgtf.evaluation.reference import Reference
+from dgtf.evaluation.reference import Reference, class_shares
 from dgtf.evaluation.shift import distance_and_limit, is_thin
 from dgtf.evaluation.sources import Sources
 from dgtf.sites.batch_norm import Statistics
@@ -23,7 +23,7 @@ _ROUNDS = 3  # The shares improve with the model.
 _SHARPNESS = 3  # A model is less sure at a new site, which would make every site's shares look even.
 _STEP = 0.5  # Of a transformer's difference. The whole of it can cost several points.
 _BLANK = 0.1  # Of the least contrast that a source usually has.
-_LARGEST_SHARE = 0.7
+_LARGEST_SHARE, _LARGEST_LEAD = 0.7, 3  # A lone class that is often missed is still far ahead of the next.
 _LEAST_VARIETY = 0.25  # Of the variance of the embeddings within a class of the sources.
 _LARGEST_BLUR = 0.05  # In nats.
 _MOST_PIXELS = 128 * 224 * 224  # The images go through batch norm together.
@@ -94,7 +94,8 @@ def _refusal(origin: Origin, outputs: Outputs) -> str | None:
         return "no shift was found between these images and its sources"
     if not (origin.statistics or origin.is_transformer):
         return "no way without labels is safe for a network that has no batch norm and is no transformer"
-    if (share := np.bincount(outputs.logits.argmax(axis=1)).max() / len(outputs)) > _LARGEST_SHARE:
+    *_, second, share = np.sort(class_shares(outputs.logits))
+    if share > min(_LARGEST_SHARE, _LARGEST_LEAD * second):
         return f"it takes {percent(share)} of them for one class, and so cannot tell their style from their class"
     known, labels = origin.sources.outputs.embedding, origin.sources.labels
     usual = np.mean([known[labels == label].var(axis=0).sum() for label in np.unique(labels)])

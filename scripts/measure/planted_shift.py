@@ -16,7 +16,7 @@ import tensorflow as tf
 import dgtf
 
 SOURCES, TARGET = 3, -1
-SEEDS = (9, 10, 11)  # The settings were chosen on lower ones.
+SEEDS = (12, 13, 14)  # The task and the settings were chosen on lower ones.
 WAYS = ("erm", "frozen", "direct", "implicit")
 _STEPS, _BATCH, _SIZE = 800, 48, (4, 64)
 
@@ -29,7 +29,7 @@ def draw(random: np.random.Generator, domains: np.ndarray) -> tuple[np.ndarray, 
     images[:, :, 32:36] -= 9 * signs
     for patch, left in enumerate([0, 14, 46, 60]):
         tints = np.where((domains == patch).reshape(signs.shape), signs, random.choice([-1, 1], signs.shape))
-        images[:, :, left : left + 4] += tints * [60, 0, -60]
+        images[:, :, left : left + 4] += tints * [30, 0, -30]
     return images.astype(np.float32), labels
 
 

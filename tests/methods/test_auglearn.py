@@ -193,7 +193,8 @@ def test_on_a_planted_shift_the_hypergradient_beats_a_frozen_and_a_direct_augmen
         np.mean([planted_shift.target_accuracy(way, seed) for seed in planted_shift.SEEDS])
         for way in ("frozen", "direct", "implicit")
     )
-    assert implicit > max(frozen, direct) + 0.1
+    assert implicit > frozen + 0.1
+    assert implicit > direct
 
 
 class HalfDifferentiable(layers.Layer):

@@ -76,7 +76,9 @@ def test_pretrained_resnet_has_kerashubs_features():
 def test_densenet_splits_at_stride_8_and_pads_as_torchvision():
     classifier = BACKBONES["densenet121"](ModelSettings(), image_size=(96, 96), class_names=["a", "b"])
     assert sum(np.prod(weight.shape) for weight in classifier.trainable_weights) == 6_955_906  # VDN's Table 14.
-    assert classifier.feature_shapes[dgtf.VDN(classifier, num_domains=2, posterior=False).split][:2] == (12, 12)
+    assert classifier.feature_shapes[dgtf.VDN(classifier, num_domains=2, posterior=False, networks="paper").split][
+        :2
+    ] == (12, 12)
     body = classifier.stages[0].layers[-1]
     images = np.random.default_rng(0).normal(size=(1, 96, 96, 3)).astype(np.float32)
     kernel = body.get_layer("conv1_conv").kernel.value
