@@ -29,7 +29,7 @@ def lines(title: str, total: int, done: int) -> Iterator[progress.Advance]:
         while not has_ended.wait(pause):
             (before, earlier), (when, reached) = [marks[0], *marks][-2:]  # The first piece may include compiling.
             pace = (when - before) / max(reached - earlier, 1)
-            left = f", about {duration(pace * (total - reached))} left" if reached > earlier else ""
+            left = f", about {duration(pace * (total - reached))} left" if earlier < reached < total else ""
             log.info("%s", f"{title}: {reached:,} of {total:,}{left}." if total > 1 else f"{title}...")
             pause = min(2 * pause if len(marks) > 2 else pause, _LONGEST_SECONDS)
 

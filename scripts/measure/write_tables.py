@@ -69,7 +69,7 @@ def _site_line(name: str) -> list[str]:
     gains = (column(f"gain_{kind}") for kind in ("even", "two_classes", "one_class", "labels"))
     return [
         _SITES[name],
-        f"{min(column('noticed')):.0f}%",
+        f"{min(float(row['noticed']) for row in rows_of(name) if float(row['cost']) >= 10):.0f}%",
         f"{max(column('alarms_one_source', 'alarms_one_class', 'alarms_copies')):.0f}%",
         *(f"{fmean(each):+.1f} ({min(each):+.1f})" for each in gains),
         f"{fmean(column('interval_holds')):.0f}%",
