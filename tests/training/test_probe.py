@@ -61,7 +61,7 @@ def test_domains_and_their_classes_weigh_as_they_do_in_batches():
 
 
 def test_a_probe_is_logistic_regression_and_an_ordinary_run(domains, tmp_path, embedded):
-    for target in ("red", "blue"):
+    for target in ("red", "none"):
         dgtf.train("custom_probe", data=domains, target=target, out=tmp_path / target, overrides=SMALL)
     assert sum(embedded) == len(open_data(str(domains)))
 

@@ -31,13 +31,15 @@ class CachedObserver:
         files.forget_unused(folder)
 
     def __call__(self, examples: Examples, title: str = "Embedding") -> Outputs:
+        if not len(examples):  # Only the network knows its outputs' widths.
+            return self._observer(examples)
         keys = [hashlib.sha256(image).digest() for images in examples.in_order() for image in images]
         with closing(sqlite3.connect(self._file, timeout=600)) as store:
             store.execute(f"CREATE TABLE IF NOT EXISTS images (key BLOB PRIMARY KEY, {', '.join(_KEPT)})")
             self._fill(store, examples, {key: row for row, key in enumerate(keys) if not _find(store, key)}, title)
             found = [[np.frombuffer(blob, np.float32) for blob in _find(store, key)] for key in keys]
         kernel, bias = self._last.get_weights()
-        embedding, style, looks = map(np.stack, zip(*found, strict=True)) if found else np.zeros((3, 0, len(kernel)))
+        embedding, style, looks = map(np.stack, zip(*found, strict=True))
         if embedding.shape[1] != len(kernel):
             raise InputError(
                 f"{len(kernel):,} features are too many for a probe. Choose a backbone that pools its maps."
