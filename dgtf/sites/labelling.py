@@ -19,6 +19,7 @@ from PIL import Image
 from dgtf import destinations, files
 from dgtf.data.index import Index, Row, joined
 from dgtf.data.pixels.decoding import decode, memory_for
+from dgtf.data.readers.manifest import read_text
 from dgtf.destinations import Kind
 from dgtf.errors import InputError
 from dgtf.evaluation.outputs import Observer
@@ -79,7 +80,7 @@ def label(
     cells = (zip(part.paths, part.labels, part.groups, strict=True) for part in parts)
     table = [header, *(list(row[: len(header)]) for part in cells for row in part)]
     html = _page(origin, sheet.resolve(), table, picked, classifier.scale)
-    if sheet.exists():  # Besides labels, it may have columns of the user's own.
+    if sheet.exists() and (len(read_labels(sheet).labelled) or _has_other_columns(sheet, header)):
         shutil.copy2(sheet, next(kept for n in numbers(1) if not (kept := out / f"labels.round{n}.csv").exists()))
     files.write_text(page, html)
     with files.spreadsheet(sheet) as write:
@@ -90,6 +91,10 @@ def label(
 
 def adapt_command(run: str | Path, sheet: Path) -> str:
     return shlex.join(["dgtf", "adapt", str(run), "--data", str(sheet), "--labelled", "--out", "runs/site"])
+
+
+def _has_other_columns(sheet: Path, header: list[str]) -> bool:
+    return read_text(sheet).partition("\n")[0] != ",".join(header)
 
 
 def _site(places: list[str | Path], image_folder: str | Path | None, earlier: Path) -> Index:

@@ -143,7 +143,7 @@ def test_where_style_and_class_cannot_be_told_apart_the_model_is_kept(origin):
     alike.embedding[:] = STYLE + alike.embedding / 10
     for model, outputs, cause in [
         (origin, gaussian(np.zeros(128, int), STYLE), "for one class"),
-        (origin, gaussian(np.r_[np.zeros(80, int), np.arange(48) % 3 + 1], STYLE / 4), "for one class"),
+        (origin, gaussian(np.r_[np.zeros(80, int), np.arange(48) % 3 + 1], STYLE / 2), "for one class"),
         (origin, blank, "not blank, and there are 20"),
         (origin, alike, "too alike"),
         (origin, gaussian(EVEN[:128]), "no shift was found"),
