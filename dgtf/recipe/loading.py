@@ -133,8 +133,10 @@ def _merge_file(table: Table, path: Path, descendants: tuple[Path, ...], read: l
     parents = own.pop("extends", [])
     for parent in parents if isinstance(parents, list) else [parents]:
         parent = str(parent) if _file(str(parent), path.parent, path) else upgraded_parent(str(parent))
-        is_named = isinstance(parent, str)
-        table = _merge_named(table, parent, (*descendants, path), read) if is_named else _extend(table, parent)
+        if isinstance(parent, str):
+            table = _merge_named(table, parent, (*descendants, path), read)
+        else:
+            table = _extend(table, parent)
         table.pop("name", None)
     if isinstance(data := own.get("data"), dict) and isinstance(data.get("path"), str) and data["path"]:
         data["path"] = locate(data["path"], path.parent)
