@@ -9,17 +9,16 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from dgtf import files
+from dgtf.data.pixels.sheets import MARK, is_sheet
 from dgtf.errors import InputError
 from dgtf.runs import Run
 
-if TYPE_CHECKING:
-    from PIL import Image
-
 _HEAD_BYTES = 2**20
-_PICTURE_MARK = ("Software", "dgtf")
 
 
 @dataclass(frozen=True)
@@ -48,14 +47,12 @@ class Kind:
 
 
 REPORT = Kind.starting("a report", r"(?s)<!doctype html>.* - dgtf report</title>")
-PICTURE = Kind("a picture", lambda path: b"tEXt" + "\0".join(_PICTURE_MARK).encode() in _head(path)[:256])
+PICTURE = Kind("a picture", lambda path: is_sheet(_head(path)[:256]))
 
 
-def save_picture(picture: "Image.Image", path: Path) -> None:
+def save_picture(picture: Image.Image, path: Path) -> None:
     """As a PNG that `PICTURE` can tell from a user's image."""
-    from PIL.PngImagePlugin import PngInfo
-
-    (mark := PngInfo()).add_text(*_PICTURE_MARK)
+    (mark := PngInfo()).add_text(*MARK)
     with files.atomic(path) as partial:
         picture.save(partial, "PNG", pnginfo=mark)
 

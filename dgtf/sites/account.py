@@ -52,7 +52,7 @@ class Account:
             scores |= {"before": estimate.before, "after": estimate.after, "gain": estimate.gain}
         counts = np.bincount(self.site.labels[self.site.labels >= 0], minlength=len(self.classes))
         labels = dict(zip(self.classes, counts.tolist(), strict=True))
-        pays = estimate and more_labels_pay(estimate, scores["sources_before"], counts)
+        pays = estimate and more_labels_pay(estimate, scores["sources_before"])
         lines = [self.headline, *(self._of_site(estimate, labels) if estimate else [self._without_scores()])]
         if is_applied:
             before, now = (stated(scores[name]) for name in ("sources_before", "sources_now"))
@@ -102,7 +102,7 @@ class Account:
         return lines
 
 
-def more_labels_pay(estimate: Estimate, sources: Interval, counts: np.ndarray) -> bool:
+def more_labels_pay(estimate: Estimate, sources: Interval) -> bool:
     """What the model scored on its sources is about the most that a last layer can give."""
     return bool(sources.value - estimate.after.value > _ROOM)
 
