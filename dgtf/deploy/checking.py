@@ -14,7 +14,7 @@ from dgtf.deploy.models import Model
 from dgtf.deploy.prediction import probabilities_of, read_in_batches
 from dgtf.errors import InputError
 
-SAMPLE, _SHORT_SAMPLE = 256, 16
+SAMPLE, _SHORT_SAMPLE = 256, 32
 DRIFT_LIMITS = {None: 1e-3, "float16": 0.02, "int8": 0.15}
 _ACCURACY_LIMIT = 0.03
 _CHANGED_LABELS_LIMIT = 0.05
