@@ -14,7 +14,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from dgtf import files
-from dgtf.data.pixels.sheets import MARK, is_sheet
+from dgtf.data.pixels.formats.signatures import MARK, is_drawn_by_dgtf
 from dgtf.errors import InputError
 from dgtf.runs import Run
 
@@ -47,7 +47,7 @@ class Kind:
 
 
 REPORT = Kind.starting("a report", r"(?s)<!doctype html>.* - dgtf report</title>")
-PICTURE = Kind("a picture", lambda path: is_sheet(_head(path)[:256]))
+PICTURE = Kind("a picture", is_drawn_by_dgtf)
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:

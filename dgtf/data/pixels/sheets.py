@@ -10,12 +10,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 _GAP, _LONGEST = 3, 30
-MARK = ("Software", "dgtf")  # A PNG's text, by which dgtf knows the pictures that it drew.
-
-
-def is_sheet(start: bytes) -> bool:
-    """`start` is a file's first bytes."""
-    return b"tEXt" + "\0".join(MARK).encode() in start
 
 
 def contact_sheet(

@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dgtf.data.pixels.formats.signatures import SUFFIXES, first_bytes, format_of
-from dgtf.data.pixels.sheets import is_sheet
+from dgtf.data.pixels.formats.signatures import SUFFIXES, first_bytes, format_of, is_drawn_by_dgtf
 from dgtf.data.readers.masks import masks_among
 from dgtf.errors import InputError
 
@@ -90,7 +89,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 def _is_own(folder: Path, name: str) -> bool:
     """Commands draw their pictures in the current folder, which may be the data's."""
     is_png = "/" not in name and name.lower().endswith(".png") and os.access(folder / name, os.R_OK)
-    return is_png and is_sheet(first_bytes(folder / name))
+    return is_png and is_drawn_by_dgtf(folder / name)
 
 
 def _leads_up(entry: os.DirEntry[str]) -> bool:

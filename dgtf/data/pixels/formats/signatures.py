@@ -8,6 +8,7 @@ SUFFIXES += (".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif", ".dcm")
 SUFFIXES += (".jp2", ".j2k", ".jpf", ".jpx", ".hif", ".dicom", ".ima")
 NAMES = "JPEG, PNG, TIFF, DICOM, HEIC, AVIF, WebP, JPEG 2000, BMP, GIF or Netpbm"
 START = 132  # Bytes that tell any of them.
+MARK = ("Software", "dgtf")  # A PNG's text, by which dgtf knows the pictures that it drew.
 
 # Pillow's names. DICOM is first, since its preamble may be a TIFF header.
 _STARTS = {
@@ -38,3 +39,7 @@ def may_be_deep(start: bytes) -> bool:
 def first_bytes(path: Path) -> bytes:
     with path.open("rb", buffering=0) as file:
         return file.read(START)
+
+
+def is_drawn_by_dgtf(path: Path) -> bool:
+    return b"tEXt" + "\0".join(MARK).encode() in first_bytes(path)
