@@ -9,6 +9,10 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.1%}"
 
 
+def metric_name(metric: str) -> str:
+    return metric.replace("_", " ")
+
+
 def markdown(text: object) -> str:
     return re.sub(r"[\\`*\[\]<>|&#~$]|\b_|_\b", r"\\\g<0>", " ".join(str(text).splitlines()))
 

@@ -9,7 +9,7 @@ from dgtf.cli import options, terminal
 from dgtf.cli.experiments import show_sweep
 from dgtf.errors import RunError
 from dgtf.quiet import start_tensorflow
-from dgtf.text import percent
+from dgtf.text import metric_name, percent
 
 
 @click.command()
@@ -53,7 +53,7 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     show_scores(result["domains"])
     metric = result["metric"]
     tested = f", target {result['target']} {percent(result[f'target_{metric}'])}" if result["target"] else ""
-    terminal.say(f"{metric.replace('_', ' ').capitalize()}: validation {percent(result[f'val_{metric}'])}{tested}.")
+    terminal.say(f"{metric_name(metric).capitalize()}: validation {percent(result[f'val_{metric}'])}{tested}.")
     if findings_in(result, *UNTRAINED):
         terminal.say("This model diverged or stayed at chance: do not use it.")
     terminal.say(f"The run is in {place}, and its SavedModel in {out / 'savedmodel' / '1'}.")

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from dgtf.data.index import Index
+from dgtf.data.places import evenly_spaced
 from dgtf.data.protocol import label_numbers
 from dgtf.deploy.models import Model
 from dgtf.deploy.prediction import probabilities_of, read_in_batches
@@ -68,13 +69,13 @@ class Checker:
     """Asks the Keras model about an image once, and only when a comparison gets as far as that image."""
 
     def __init__(self, keras: Model, rows: Index) -> None:
-        self.keras, self.rows = keras, rows[spread(len(rows), SAMPLE)]
+        self.keras, self.rows = keras, rows[evenly_spaced(len(rows), SAMPLE)]
         self._expected: dict[Path, np.ndarray] = {}
 
     @classmethod
     def short(cls, keras: Model, rows: Index, measured: np.ndarray) -> Self:
         """For when the Keras model's probabilities of all the rows are known."""
-        places = spread(len(rows), _SHORT_SAMPLE)
+        places = evenly_spaced(len(rows), _SHORT_SAMPLE)
         checker = cls(keras, rows[places])
         checker._expected = dict(zip(checker.rows.files, measured[places], strict=True))
         return checker
@@ -105,8 +106,3 @@ class Checker:
             exported.answer(image)
             seconds.append(time.perf_counter() - start)
         return 1000 * statistics.median(seconds)
-
-
-def spread(total: int, most: int) -> np.ndarray:
-    """Places from all through a table's rows, and so from every domain and most classes."""
-    return np.linspace(0, total - 1, min(total, most)).astype(int)

@@ -12,9 +12,10 @@ from filelock import FileLock
 from dgtf import destinations, files
 from dgtf.data.index import Index
 from dgtf.data.opening import open_data
+from dgtf.data.places import evenly_spaced
 from dgtf.deploy import description
 from dgtf.deploy.card import model_card
-from dgtf.deploy.checking import DRIFT_LIMITS, SAMPLE, Checker, Comparison, spread
+from dgtf.deploy.checking import DRIFT_LIMITS, SAMPLE, Checker, Comparison
 from dgtf.deploy.models import REFERENCE, TFLITE, KerasModel, LiteModel, SavedModel, versions
 from dgtf.deploy.prediction import read_in_batches
 from dgtf.deploy.savedmodel import needs_xla, write_savedmodel
@@ -93,7 +94,7 @@ def export(
     root = None if data is None else open_data(locate(data)).root
     finished.warn_if_untrained()
     validation = finished.rows("validation", root)
-    if not any(map(Path.exists, validation[spread(len(validation), SAMPLE)].files)):
+    if not any(map(Path.exists, validation[evenly_spaced(len(validation), SAMPLE)].files)):
         raise InputError(f"The run's images are no longer in {validation.root}. Say where they are with --data PATH.")
     point = run_thresholds(finished, root).at(abstain)
     publisher = Publisher(finished.load_classifier(), finished.result, finished.recipe, validation, point)
@@ -167,8 +168,8 @@ class Publisher:
 
         If all the images calibrate badly, smaller samples are tried, and the one nearest to Keras is kept.
         """
-        judge, images = Checker(self.keras, train[spread(len(train), SAMPLE // 2)]), []
-        for batch in read_in_batches(self.keras, train[spread(len(train), SAMPLE)].files, "Reading"):
+        judge, images = Checker(self.keras, train[evenly_spaced(len(train), SAMPLE // 2)]), []
+        for batch in read_in_batches(self.keras, train[evenly_spaced(len(train), SAMPLE)].files, "Reading"):
             for file, reason in batch.unreadable.items():
                 raise InputError(f"Cannot calibrate on {file}: {reason}. Restore it, or pass --data.")
             images += batch.images

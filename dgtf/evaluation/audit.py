@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dgtf.data.checks import inspection
-from dgtf.data.checks.copies import find_copies, twins_among
+from dgtf.data.checks.copies import twins_among
 from dgtf.data.checks.fingerprints import Print, for_each_file, read_prints
 from dgtf.data.index import Index
 from dgtf.data.pixels.resizing import load_image
@@ -30,18 +30,19 @@ def audit(
     classes: Sequence[str],
     scale: Scale,
     *,
+    copies: np.ndarray,
     twins: list[str | None] | None,
 ) -> dict[str, Any]:
     """The part of `dgtf.evaluate`'s result that qualifies its scores. `run` is the model's, where that is known.
 
-    `twins` is what `seen_as` gave for all of `rows`. The scores leave those images out.
+    `copies` and `twins` are what `find_copies` and `seen_as` gave for all of `rows`. The scores leave the twins out.
     """
     result: dict[str, Any] = {"unknown_classes": unknown_classes(labels, rows.labels), "overlap": None, "unseen": None}
     found = [
         *inspection.passed_over_findings(rows.passed_over),
         *misfits_by_domain(rows, scale),
         *inspection.unknown_class_findings("labelled", result["unknown_classes"]),
-        *inspection.duplicate_findings(find_copies(rows.files, scale), inspection.rows_of(rows, "test")),
+        *inspection.duplicate_findings(copies, inspection.rows_of(rows, "test")),
     ]
     if run is None or twins is None:
         summary = "This model lies outside its run folder, so any images that it trained on cannot be left out."

@@ -7,6 +7,7 @@ import numpy as np
 
 from dgtf.data.batches import Examples
 from dgtf.data.index import Index
+from dgtf.data.places import evenly_spaced
 from dgtf.data.protocol import label_numbers
 from dgtf.errors import InputError
 from dgtf.evaluation.evidence import Evidence, RunEvidence
@@ -71,13 +72,7 @@ def fit_reference(
 
 
 def fitted_rows(rows: Index) -> np.ndarray:
-    return _evenly(rows.domains, max(_FITTED_IMAGES // len(rows.domain_names), 20))
-
-
-def _evenly(domains: np.ndarray, most: int) -> np.ndarray:
-    """The places of up to `most` rows from all through each domain, in order."""
-    places = [np.arange(0)]
-    for name in set(domains):
-        rows = np.flatnonzero(domains == name)
-        places.append(rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)])
-    return np.sort(np.concatenate(places))
+    """The places of equally many rows from all through each domain, as far as they go, in order."""
+    most = max(_FITTED_IMAGES // len(rows.domain_names), 20)
+    members = (np.flatnonzero(rows.domains == name) for name in rows.domain_names)
+    return np.sort(np.concatenate([own[evenly_spaced(len(own), most)] for own in members]))

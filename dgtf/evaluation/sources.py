@@ -10,6 +10,7 @@ import numpy as np
 from dgtf import files
 from dgtf.data.batches import Examples
 from dgtf.data.index import Index
+from dgtf.data.places import ranks_within
 from dgtf.errors import InputError
 from dgtf.evaluation.archives import FORMAT, read_arrays, write_arrays
 from dgtf.evaluation.moments import class_moments
@@ -76,18 +77,11 @@ def run_sources(run: Run, classifier: Classifier, observe: Observer, root: Path 
 def sampled_places(train: Index, classes: int) -> np.ndarray:
     """Equally many of each class, and within a class of each domain, as far as they go."""
     random = np.random.default_rng(0)
-    within_cell = _ranks(train.labels + "/" + train.domains, random.random(len(train)))
-    within_class = _ranks(train.labels, within_cell + random.random(len(train)))
+    within_cell = ranks_within(train.labels + "/" + train.domains, random.random(len(train)))
+    within_class = ranks_within(train.labels, within_cell + random.random(len(train)))
     return np.sort(np.argsort(within_class, kind="stable")[: np.clip(_PER_CLASS * classes, _FEWEST, _MOST)])
 
 
 def _stand_in_places(train: Index, validation: Index) -> np.ndarray:
-    within_domain = _ranks(train.domains, np.random.default_rng(0).random(len(train)))
+    within_domain = ranks_within(train.domains, np.random.default_rng(0).random(len(train)))
     return np.flatnonzero(~np.isin(train.domains, validation.domain_names) & (within_domain < _STAND_INS))
-
-
-def _ranks(names: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each row's place among those of its name, in the order of `keys`."""
-    numbers = np.unique(names, return_inverse=True)[1]
-    order = np.lexsort((keys, numbers))
-    return (np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order]))[np.argsort(order)]

@@ -20,9 +20,5 @@ def stated(score: Interval) -> str:
     return f"{percent(score.value)} ({span(score)}; {count(score)})"
 
 
-def metric_name(metric: str) -> str:
-    return metric.replace("_", " ")
-
-
 def points(gain: Interval) -> str:
     return f"{100 * gain.value:+.1f} points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"

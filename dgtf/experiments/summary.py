@@ -8,7 +8,7 @@ from dgtf.errors import abridge
 from dgtf.experiments.standings import Estimate, Standings
 from dgtf.experiments.sweep import Cell
 from dgtf.findings import UNTRAINED, findings_in
-from dgtf.text import latex_table, markdown, markdown_table
+from dgtf.text import latex_table, markdown, markdown_table, metric_name
 from dgtf.training.planning.request import final_command
 
 _COLUMNS = (
@@ -31,7 +31,7 @@ class Summary(Standings):
     def notes(self) -> list[str]:
         seeds = len({cell.seed for cell in self.sweep.cells})
         spread = f"mean ± standard error over {seeds} seeds" if seeds > 1 else "one seed"
-        notes = [f"{self.metric.replace('_', ' ').capitalize()} on the held-out domain, in percent: {spread}."]
+        notes = [f"{metric_name(self.metric).capitalize()} on the held-out domain, in percent: {spread}."]
         if any(result["target_seen_in_tuning"] for result in self.results.values()):
             notes.append("† Tuning saw this domain, so the score is optimistic.")
         if missing := len(self.sweep.cells) - len(self.results):

@@ -68,6 +68,8 @@ def _cause(error: Exception) -> str:
     said = re.sub(r"://[^/@\s]+:[^/@\s]+@", "://", said)[:300]  # A proxy's address may hold its password.
     if isinstance(error, LocalEntryNotFoundError | RepositoryNotFoundError | RevisionNotFoundError):
         return f"They are not downloaded, and Hugging Face does not give them ({said}). Check the name and connection."
+    if said.startswith("Unknown preset identifier"):  # KerasHub goes on to a list of several lines.
+        return "That is no folder, no preset of KerasHub's, and no name such as hf://OWNER/NAME."
     if "model type `'resnet'`" in said:
         return f"{said}. dgtf has one: set model.backbone to resnet18 or resnet50."
     return f"{said}."

@@ -11,9 +11,10 @@ from dgtf.evaluation import intervals
 from dgtf.evaluation.abstention import OperatingPoint
 from dgtf.evaluation.evidence import Evidence
 from dgtf.evaluation.intervals import Interval
-from dgtf.evaluation.wording import counted, metric_name, points, stated
+from dgtf.evaluation.wording import counted, points, stated
 from dgtf.sites.labelled import Estimate
 from dgtf.sites.unlabelled import Change
+from dgtf.text import metric_name
 
 _ROOM = 0.05
 

@@ -19,12 +19,13 @@ from dgtf.evaluation import intervals
 from dgtf.evaluation.audit import audit, seen_as
 from dgtf.evaluation.intervals import Interval
 from dgtf.evaluation.scores import score, score_by_domain
-from dgtf.evaluation.wording import metric_name, points, stated
+from dgtf.evaluation.wording import points, stated
 from dgtf.findings import Finding, warn_of
 from dgtf.networks.classifier import Classifier
 from dgtf.runs import Run
 from dgtf.sites.images import UNLABELLED_SAMPLE, SiteRows, for_model, read_labels, sample
 from dgtf.sites.sampling import weights_of
+from dgtf.text import metric_name
 
 
 def evaluate(
@@ -60,10 +61,10 @@ def evaluate(
     if not len(rows := rows[_are_read(rows, unreadable)]):
         raise InputError(f"No labelled image of {data} can be read: {abridge(list(set(unreadable.values())))}.")
     run, labels = Run.holding(model), label_numbers(rows.labels, classes)
-    twins = seen_as(run, rows.files) if run else None
-    audited = audit(run, rows, labels, probabilities, classes, opened.scale, twins=twins)
+    copies, twins = find_copies(rows.files, opened.scale), seen_as(run, rows.files) if run else None
+    audited = audit(run, rows, labels, probabilities, classes, opened.scale, copies=copies, twins=twins)
 
-    grouped = with_copies_grouped(rows, find_copies(rows.files, opened.scale))
+    grouped = with_copies_grouped(rows, copies)
     tested = _Tested(grouped, labels, probabilities, label_weights(opened, rows, probabilities, unlabelled))
     is_new, shared = unseen_rows(run, rows, twins) if run and twins else (np.ones(len(rows), bool), [])
     warn_of(shared)

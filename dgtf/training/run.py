@@ -12,6 +12,7 @@ from dgtf.errors import InputError, abridge
 from dgtf.findings import findings_in, warn_of
 from dgtf.recipe.schema import Recipe
 from dgtf.runs import Run
+from dgtf.text import metric_name
 from dgtf.training.hardware import devices, memory
 from dgtf.training.hardware.workers import Workers
 from dgtf.training.planning import provenance
@@ -92,7 +93,7 @@ def _announce(trainer: Trainer) -> None:
         f"Training {recipe.name} on {abridge(sources.domains, 8)}: {len(trainer.train)} images, "
         f"{len(sources.classes)} classes, {'a fit of the last layer alone' if recipe.train.probe_only else steps}. "
         f"The {recipe.model.backbone} starts from {recipe.model.weights or 'random weights'}, "
-        f"and is judged by {recipe.train.metric.replace('_', ' ')}. "
+        f"and is judged by {metric_name(recipe.train.metric)}. "
         + (sealed.format(abridge(plan.targets, 8)) if plan.targets else "No domain is held out.")
     )
     if sources.split_by_dgtf:

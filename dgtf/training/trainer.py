@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import keras
@@ -18,6 +18,7 @@ from scipy.special import log_softmax, softmax
 
 from dgtf import progress
 from dgtf.data.batches import BatchOrder, Examples, training_batches
+from dgtf.data.places import evenly_spaced
 from dgtf.data.protocol import Sources
 from dgtf.errors import InputError, RunError
 from dgtf.evaluation.inference import Logits
@@ -79,6 +80,7 @@ class Trainer:
         self._stored = recipe.train.freeze if isinstance(self.method, ERMOnFeatures) else ""
         self.validation_outputs: Outputs | None = None  # Kept only if they are those of the model that ships.
         self.validation_loss = math.nan
+        self.observer = cache(self._new_observer)  # For the trained classifier or its copy, each traced once.
         self.journal = Journal()
         self.selected_step = 0
 
@@ -92,22 +94,10 @@ class Trainer:
         states = [variable for optimizer in self.method.optimizers for variable in optimizer.variables]
         return [*self.method.weights, *states, *self.selection.variables]
 
-    def observer(self, classifier: Classifier) -> Observe:
-        """For the trained classifier, or its copy."""
-        if classifier is self.method.classifier:
-            return self._own_observer
-        return self._new_observer(classifier)
-
-    @cached_property
-    def _own_observer(self) -> Observe:
-        return self._new_observer(self.method.classifier)
-
     def _new_observer(self, classifier: Classifier) -> Observe:
-        return (
-            CachedObserver(classifier, last_layer(classifier)[0])
-            if self.recipe.train.probe_only
-            else Observer(classifier)
-        )
+        if self.recipe.train.probe_only:
+            return CachedObserver(classifier, last_layer(classifier)[0])
+        return Observer(classifier)
 
     @cached_property
     def _evaluate(self) -> Logits | Observe:
@@ -201,7 +191,7 @@ class Trainer:
             return None
         size = max(_FEWEST_VALIDATED, train.steps * train.batch_size // train.validations // 10)
         rows = np.flatnonzero(self.validation.labels >= 0)
-        return self.validation[rows[np.linspace(0, len(rows) - 1, size).astype(int)]] if size < len(rows) else None
+        return self.validation[rows[evenly_spaced(len(rows), size)]] if size < len(rows) else None
 
     def _probe_everything(self, layer: keras.layers.Dense, _: object) -> None:
         train, embedding = self.train, self.observer(self.method.classifier)(self.train, "Embedding").embedding

@@ -103,5 +103,7 @@ def test_a_wrong_size_and_a_missing_preset_are_named(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({}))
     with pytest.raises(dgtf.InputError, match="Cannot get the weights"):
         build(tmp_path)
+    with pytest.raises(dgtf.InputError, match="That is no folder"):
+        build(tmp_path / "absent")
     with pytest.raises(dgtf.InputError, match="Give it a preset"):
         KerasHubSettings.parse({})

@@ -17,6 +17,7 @@ from scipy.ndimage import uniform_filter
 from dgtf import progress
 from dgtf.data.checks.fingerprints import Print, likenesses, read_prints
 from dgtf.data.pixels.decoding import UnreadableImage, decode, memory_for
+from dgtf.data.places import ranks_within
 from dgtf.settings.scale import Scale
 
 _BITS = 16  # Of the hash's 64, by which copies may differ. Only tiny or smooth ones come near it.
@@ -154,6 +155,5 @@ def _likeliest(pairs: np.ndarray) -> np.ndarray:
     pairs = pairs[np.unique(pairs["one"] << 32 | pairs["other"], return_index=True)[1]]
     pairs = pairs[np.argsort(pairs["distance"], kind="stable")]
     images = np.stack([pairs["one"], pairs["other"]], axis=1).ravel()
-    by_image, ranks = np.argsort(images, kind="stable"), np.empty_like(images)
-    ranks[by_image] = np.arange(len(images)) - np.searchsorted(images[by_image], images[by_image])
+    ranks = ranks_within(images, np.arange(len(images)))
     return pairs[ranks.reshape(-1, 2).min(axis=1) < _CANDIDATES]

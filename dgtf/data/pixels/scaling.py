@@ -12,6 +12,7 @@ from dgtf.data.index import Index
 from dgtf.data.pixels.decoding import UnreadableImage, memory_for, read_picture
 from dgtf.data.pixels.formats.picture import Picture, span_of
 from dgtf.data.pixels.formats.signatures import first_bytes, may_be_deep
+from dgtf.data.places import evenly_spaced
 from dgtf.findings import Finding
 from dgtf.settings.scale import ANY_DEPTH, DEPTHS, Scale, Span
 
@@ -109,7 +110,7 @@ def _sample(paths: Sequence[Path], count: int, measure: Callable[[Picture], Foun
         except (UnreadableImage, OSError, ValueError):  # Whoever reads them all reports it.
             return []
 
-    places = np.linspace(0, len(paths) - 1, min(count, len(paths))).round().astype(int)
+    places = evenly_spaced(len(paths), count)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return [each for found in pool.map(of_file, (paths[place] for place in places)) for each in found]
 

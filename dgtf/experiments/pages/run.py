@@ -7,7 +7,7 @@ import numpy as np
 
 from dgtf.errors import abridge
 from dgtf.evaluation.intervals import Interval
-from dgtf.evaluation.wording import metric_name, stated
+from dgtf.evaluation.wording import stated
 from dgtf.experiments import charts
 from dgtf.experiments.marks import Marks
 from dgtf.experiments.pages.failures import Failures
@@ -15,7 +15,7 @@ from dgtf.experiments.pages.pictures import Drawing, Picture, attack, drawings
 from dgtf.experiments.pages.sections import Sections
 from dgtf.experiments.pages.subject import Subject
 from dgtf.findings import TARGET_AT_CHANCE, UNTRAINED, findings_in
-from dgtf.text import percent
+from dgtf.text import metric_name, percent
 from dgtf.training.planning.request import final_command
 
 _SMALL_LOSS = 0.05

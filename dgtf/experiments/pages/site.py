@@ -52,14 +52,14 @@ class SiteSubject(Subject):
         classifier, known = self.classifier, run_validation(run)
         rows, unlabelled = for_model(site, data, self.classes, run.result.get("class_mapping"))
         examples = Examples.for_classifier(rows, classifier)
-        rows, twins = with_copies_grouped(examples.index, examples.copies()), seen_as(run, examples.index.files)
+        copies, twins = examples.copies(), seen_as(run, examples.index.files)
+        rows = with_copies_grouped(examples.index, copies)
         is_new, shared = unseen_rows(run, examples.index, twins)
         if not (is_new & (examples.labels >= 0)).any():
             raise InputError(f"{data} has no readable image of the model's classes that the run has not seen.")
         tested = known.with_target(rows, Observer(classifier)(examples, "Testing"), classifier.temperature).target
-        audited = audit(
-            run, examples.index, tested.labels, tested.probabilities, self.classes, classifier.scale, twins=twins
-        )
+        answers = tested.labels, tested.probabilities, self.classes
+        audited = audit(run, examples.index, *answers, classifier.scale, copies=copies, twins=twins)
         weights = label_weights(KerasModel(classifier), rows, tested.probabilities, unlabelled)[is_new]
 
         sources = {name: scores for name, scores in run.result["domains"].items() if scores["role"] == "validation"}

@@ -8,7 +8,6 @@ import numpy as np
 
 from dgtf.evaluation import intervals
 from dgtf.evaluation.intervals import Interval
-from dgtf.evaluation.wording import metric_name
 from dgtf.experiments import charts
 from dgtf.experiments.pages.failures import Failures
 from dgtf.experiments.pages.pictures import Drawing, Picture, attack, drawings
@@ -17,6 +16,7 @@ from dgtf.experiments.pages.subject import Data, Subject
 from dgtf.experiments.summary import Summary
 from dgtf.experiments.sweep import Cell
 from dgtf.runs import Run
+from dgtf.text import metric_name
 
 
 class Entry(NamedTuple):
