@@ -6,8 +6,9 @@ import keras
 import tensorflow as tf
 from keras import layers
 
+from dgtf.augment.noise import Noise
 from dgtf.errors import InputError
-from dgtf.methods.auglearn import augmenter
+from dgtf.methods.auglearn import spectra
 from dgtf.methods.auglearn.method import AugLearn
 from dgtf.methods.auglearn.settings import AugLearnSettings
 from dgtf.methods.vdn import light, paper
@@ -182,10 +183,20 @@ class RetiredAugLearn(_Retired, AugLearn):
         self.augmenter = _Augmenter(self.settings)
 
 
-class _Augmenter(augmenter.Augmenter):
+class _Augmenter(keras.Model):
     def __init__(self, settings: Any) -> None:
-        super().__init__()
-        self.settings = settings
+        super().__init__(name="augmenter", dtype=keras.config.floatx())
+        self.settings, self.noise = settings, Noise()
+        self.down, self.bottom, self.top = self._block(3, 8), self._block(8, 16), self._block(8, 8)
+        self.up = layers.Conv2DTranspose(8, 3, strides=2, padding="same", dtype=self.dtype)
+        self.to_rgb = layers.Conv2D(3, 1, dtype=self.dtype)
+        self.up.build((None, None, None, 16))
+        self.to_rgb.build((None, None, None, 8))
+        self.built = True
+
+    def _block(self, inputs: int, filters: int) -> keras.Sequential:
+        pair = [layers.Conv2D(filters, 3, padding="same", activation="relu", dtype=self.dtype) for _ in range(2)]
+        return keras.Sequential([keras.Input((None, None, inputs)), *pair])
 
     def unet(self, x: tf.Tensor) -> tf.Tensor:
         skip = self.down(x)
@@ -197,8 +208,8 @@ class _Augmenter(augmenter.Augmenter):
     def call(self, images: tf.Tensor) -> tf.Tensor:
         settings, x = self.settings, tf.cast(images, self.dtype) / 127.5 - 1
         if settings.space == "frequency":
-            gains = augmenter.whitening_gains(x.shape[1], x.shape[2]) if settings.whiten else 1.0
-            drawn = augmenter.inverse_dct(self.unet(augmenter.dct(x) * gains) / gains)
+            gains = spectra.whitening_gains(x.shape[1], x.shape[2]) if settings.whiten else 1.0
+            drawn = spectra.inverse_dct(self.unet(spectra.dct(x) * gains) / gains)
         else:
             drawn = self.unet(x)
         if settings.recolour:

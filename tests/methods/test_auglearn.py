@@ -2,11 +2,13 @@ import keras
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.ndimage
 import tensorflow as tf
 from keras import layers
 
 import dgtf
-from dgtf.methods.auglearn.augmenter import Augmenter, dct, inverse_dct, whitening_gains
+from dgtf.methods.auglearn.augmenter import Augmenter
+from dgtf.methods.auglearn.spectra import SpectralConv, dct, inverse_dct, whitening_gains
 from dgtf.stepping.batch import Batch
 from scripts.measure import planted_shift
 from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
@@ -37,6 +39,30 @@ def test_the_dct_is_scipys_and_inverts():
     np.testing.assert_allclose(inverse_dct(dct(tf.constant(images))), images, atol=1e-12)
 
 
+@pytest.mark.parametrize("upsamples", [False, True])
+def test_a_spectral_convolution_is_kerass_with_the_inverse_dct_of_its_weights(upsamples):
+    layer, maps = SpectralConv(4, 5, upsamples=upsamples), np.random.default_rng(0).normal(size=(2, 6, 7, 4))
+    layer.bias.assign(np.arange(5))
+    kernel = scipy.fft.idctn(layer.spectrum.numpy(), axes=(0, 1, 2), norm="ortho")
+    plain = layers.Conv2DTranspose(5, 3, 2, "same") if upsamples else layers.Conv2D(5, 3, 1, "same")
+    plain.build(maps.shape)
+    plain.set_weights([kernel.swapaxes(2, 3) if upsamples else kernel, layer.bias.numpy()])
+    np.testing.assert_allclose(layer(maps), plain(maps), atol=1e-5)
+
+
+def test_gradients_of_pure_noise_do_not_turn_a_filter_into_a_blur():
+    """The share of its change that is the same in every tap is that of any one of the 27 directions."""
+    random, layer, optimizer = np.random.default_rng(0), SpectralConv(3, 64), keras.optimizers.Adam(0.01)
+    start = layer.spectrum.numpy()
+    for _ in range(20):
+        smooth = scipy.ndimage.gaussian_filter(random.normal(size=(1, 16, 16, 3)), (0, 2, 2, 2))
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(layer(smooth) * random.normal(size=(1, 16, 16, 64)))
+        optimizer.apply([tape.gradient(loss, layer.spectrum.value)], [layer.spectrum])
+    change = scipy.fft.idctn(layer.spectrum.numpy() - start, axes=(0, 1, 2), norm="ortho")
+    assert np.mean(change.mean(axis=(0, 1, 2)) ** 2) / np.mean(change**2) == pytest.approx(1 / 27, abs=0.025)
+
+
 def test_the_frequency_variant_runs_the_unet_on_the_spectrum():
     augmenter, images = Augmenter(frequency=True, spread=0), random_batch()[0]["images"]
     gains = whitening_gains(12, 12)
@@ -53,9 +79,9 @@ def test_whitening_evens_out_a_natural_spectrum():
 
 def test_the_augmenter_can_neither_grow_its_contrast_nor_draw_a_checkerboard():
     augmenter, images = Augmenter(spread=0), random_batch()[0]["images"]
-    augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
+    augmenter.to_rgb.spectrum.assign(100 * augmenter.to_rgb.spectrum)
     drawn = augmenter(images).numpy()
-    augmenter.to_rgb.kernel.assign(100 * augmenter.to_rgb.kernel)
+    augmenter.to_rgb.spectrum.assign(100 * augmenter.to_rgb.spectrum)
     np.testing.assert_allclose(augmenter(images), drawn, atol=0.5)
     assert 0 <= drawn.min() < drawn.max() <= 255
     assert np.ptp(augmenter.unet(tf.ones([1, 40, 40, 3]))[0, 18:22, 18:22], axis=(0, 1)).max() < 0.01

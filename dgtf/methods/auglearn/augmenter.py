@@ -1,13 +1,10 @@
 """AugLearn's augmenter: a UNet of 6,651 parameters, on pixels or on their spectrum."""
 
-from typing import Any
-
 import keras
-import numpy as np
 import tensorflow as tf
-from keras import layers
 
 from dgtf.augment.noise import Noise, batch_size
+from dgtf.methods.auglearn.spectra import SpectralConv, dct, inverse_dct, whitening_gains
 
 _CONTRAST = 0.7
 
@@ -27,16 +24,9 @@ class Augmenter(keras.Model):
     def __init__(self, *, frequency: bool = False, spread: float = 1.0) -> None:
         super().__init__(name="augmenter", dtype=keras.config.floatx())
         self.frequency, self.spread, self.noise = frequency, spread, Noise()
-        self.down, self.bottom, self.top = self._block(3, 8), self._block(8, 16), self._block(8, 8)
-        self.up = layers.Conv2DTranspose(8, 3, strides=2, padding="same", dtype=self.dtype)
-        self.to_rgb = layers.Conv2D(3, 1, dtype=self.dtype)
-        self.up.build((None, None, None, 16))
-        self.to_rgb.build((None, None, None, 8))
+        self.down, self.bottom, self.top = _Block(3, 8), _Block(8, 16), _Block(8, 8)
+        self.up, self.to_rgb = SpectralConv(16, 8, upsamples=True), SpectralConv(8, 3, side=1)
         self.built = True
-
-    def _block(self, inputs: int, filters: int) -> keras.Sequential:
-        pair = [layers.Conv2D(filters, 3, padding="same", activation="relu", dtype=self.dtype) for _ in range(2)]
-        return keras.Sequential([keras.Input((None, None, inputs)), *pair])
 
     def unet(self, x: tf.Tensor) -> tf.Tensor:
         skip = self.down(x)
@@ -57,36 +47,19 @@ class Augmenter(keras.Model):
         return ((x + _at_fixed_contrast(self._unet_on_spectrum(x))) / 2 + 1) * 127.5
 
 
+class _Block(keras.Layer):
+    def __init__(self, inputs: int, filters: int) -> None:
+        super().__init__(dtype=keras.config.floatx())
+        self.first, self.second = SpectralConv(inputs, filters), SpectralConv(filters, filters)
+        self.built = True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(self.second(tf.nn.relu(self.first(x))))
+
+
 def _at_fixed_contrast(images: tf.Tensor) -> tf.Tensor:
     """Each channel standardised, and squashed into -1..1."""
     planes = tf.transpose(images, [0, 3, 1, 2])  # Means over the last axes are much faster.
     centred = planes - tf.reduce_mean(planes, [2, 3], keepdims=True)
     gain = _CONTRAST * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), [2, 3], keepdims=True) + 1e-4)
     return tf.transpose(tf.tanh(gain * centred), [0, 2, 3, 1])
-
-
-def whitening_gains(height: int, width: int) -> np.ndarray:
-    """A natural image's coefficients grow with its side, and fall as one over their frequency."""
-    rows, columns = np.ogrid[:height, :width]
-    return (4 * (1 + np.hypot(rows, columns)) / np.sqrt(height * width))[..., None]
-
-
-def dct(images: tf.Tensor) -> tf.Tensor:
-    """The orthonormal two-dimensional DCT-II of each channel."""
-    return _transform(images, _basis(images.shape[1]), _basis(images.shape[2]))
-
-
-def inverse_dct(spectra: tf.Tensor) -> tf.Tensor:
-    return _transform(spectra, _basis(spectra.shape[1]).T, _basis(spectra.shape[2]).T)
-
-
-def _basis(size: int) -> np.ndarray:
-    frequency, position = np.ogrid[:size, :size]
-    scale = np.sqrt(np.where(frequency == 0, 1, 2) / size)
-    return scale * np.cos(np.pi * frequency * (position + 0.5) / size)
-
-
-def _transform(x: tf.Tensor, rows: Any, columns: Any) -> tf.Tensor:
-    # Matrix products, unlike `tf.signal.dct`, work in every precision.
-    x = tf.einsum("uh,bhwc->buwc", tf.constant(rows, x.dtype), x)
-    return tf.einsum("vw,buwc->buvc", tf.constant(columns, x.dtype), x)
