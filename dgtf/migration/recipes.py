@@ -26,7 +26,7 @@ _GONE = {
 # What each design gave the keys that remain. Any other value was the user's own choice, and stays.
 _COMPACT = {"regularizer": "none", "reg_weight": 0.1, "swap_weight": 0.5, "warmup_steps": 0, "generator_width": 32}
 _DESIGNS: dict[str, Table] = {
-    "light": {"swap_weight": 0.5},
+    "light": {"swap_weight": 0.5, "reg_weight": 0.25},
     "compact": _COMPACT | {"gan_weight": 0.3},
     "guided": _COMPACT | {"gan_weight": 0.1},
 }
