@@ -53,14 +53,18 @@ def test_a_spectral_convolution_is_kerass_with_the_inverse_dct_of_its_weights(up
 def test_gradients_of_pure_noise_do_not_turn_a_filter_into_a_blur():
     """The share of its change that is the same in every tap is that of any one of the 27 directions."""
     random, layer, optimizer = np.random.default_rng(0), SpectralConv(3, 64), keras.optimizers.Adam(0.01)
-    start = layer.spectrum.numpy()
+
+    def taps():
+        return layer(np.eye(27).reshape(27, 3, 3, 3))[:, 1, 1].numpy()
+
+    start = taps()
     for _ in range(20):
         smooth = scipy.ndimage.gaussian_filter(random.normal(size=(1, 16, 16, 3)), (0, 2, 2, 2))
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(layer(smooth) * random.normal(size=(1, 16, 16, 64)))
         optimizer.apply([tape.gradient(loss, layer.spectrum.value)], [layer.spectrum])
-    change = scipy.fft.idctn(layer.spectrum.numpy() - start, axes=(0, 1, 2), norm="ortho")
-    assert np.mean(change.mean(axis=(0, 1, 2)) ** 2) / np.mean(change**2) == pytest.approx(1 / 27, abs=0.025)
+    change = taps() - start
+    assert np.mean(change.mean(axis=0) ** 2) / np.mean(change**2) == pytest.approx(1 / 27, abs=0.025)
 
 
 def test_the_frequency_variant_runs_the_unet_on_the_spectrum():
