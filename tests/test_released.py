@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dgtf
+from dgtf.migration.recipes import upgraded
 from dgtf.recipe.loading import load_recipe
 from dgtf.runs import Run
 from tests.helpers import command, flat
@@ -202,3 +203,9 @@ def test_the_first_run_of_format_1_answers_as_it_did():
 @each_run({"0.2.0": ["adapted"]})
 def test_a_released_adapted_run_is_scored_without_the_images_that_it_saw(released, name):
     assert dgtf.evaluate(released / name, released / "images")["overlap"] > 36
+
+
+@pytest.mark.parametrize(("stored", "kept"), [(0.25, None), (0.3, 0.3)])
+def test_the_light_designs_reg_weight_gives_way_to_todays_and_a_users_own_stays(tmp_path, stored, kept):
+    table = {"format": 1, "method": {"name": "vdn", "networks": "light", "reg_weight": stored}}
+    assert upgraded(table, tmp_path)["method"].get("reg_weight") == kept
