@@ -86,13 +86,12 @@ def _cache(found: Examination) -> None:
 
 
 def _weights(found: Examination) -> None:
-    name = load_recipe("pacs_erm").model.weights
-    repository, is_stored = name.removeprefix("hf://").partition("@")[0], False
+    name, is_stored = load_recipe("pacs_erm").model.weights, False
     try:
-        import huggingface_hub as hub
+        from dgtf.networks import hub
 
-        is_stored = isinstance(hub.try_to_load_from_cache(repository, "model.safetensors"), str)
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, "model.safetensors"), timeout=10)
+        is_stored = hub.is_downloaded(name)
+        hub.reach(name)
     except Exception as error:  # Each HTTP library has its own, and their messages may hold a proxy's password.
         found.facts["Weights"] = f"{name} cannot be reached" + (", but is downloaded" if is_stored else "")
         found.note(

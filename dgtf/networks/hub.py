@@ -7,6 +7,7 @@ import huggingface_hub
 from huggingface_hub.utils import tqdm
 
 _SCHEME = "hf://"
+_TENSORS = "model.safetensors"
 _FILES = ["*.json", "model*.safetensors", "model*.weights.h5"]  # Never a pickle.
 
 
@@ -27,6 +28,19 @@ def with_commit(weights: str) -> str:
         ):
             return f"{_SCHEME}{repository}@{Path(file).parent.name}"
     return weights
+
+
+def is_downloaded(weights: str) -> bool:
+    repository, revision = _parts(weights)
+    return isinstance(huggingface_hub.try_to_load_from_cache(repository, _TENSORS, revision=revision), str)
+
+
+def reach(weights: str) -> None:
+    """Raises the HTTP library's own error if they could not be downloaded now."""
+    repository, revision = _parts(weights)
+    huggingface_hub.get_hf_file_metadata(
+        huggingface_hub.hf_hub_url(repository, _TENSORS, revision=revision), timeout=10
+    )
 
 
 def _parts(weights: str) -> tuple[str, str | None]:

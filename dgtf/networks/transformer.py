@@ -1,6 +1,6 @@
 """Keras's layers for a transformer's block, with their weights, as plain matrix products over all tokens at once.
 
-On a CPU those are faster than the batched products that Keras writes, and oneDNN can fuse what follows them.
+On a CPU those are faster than the batched products that Keras writes.
 """
 
 from typing import Any
@@ -18,28 +18,26 @@ class SelfAttention(keras.layers.MultiHeadAttention):
             projected = tf.reshape(_projected(tokens, dense), [-1, _length(tokens), self.num_heads, self.key_dim])
             return tf.transpose(projected, [0, 2, 1, 3])
 
-        scores = tf.matmul(by_head(query, self.query_dense), by_head(value, self.key_dense), transpose_b=True)
-        attended = tf.nn.softmax(scores * self.key_dim**-0.5) @ by_head(value, self.value_dense)
-        joined = tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, self.num_heads * self.key_dim])
-        return tf.reshape(_projected(joined, self.output_dense), [-1, _length(query), query.shape[-1]])
+        queries = by_head(query, self.query_dense) * self.key_dim**-0.5
+        scores = tf.matmul(queries, by_head(value, self.key_dense), transpose_b=True)
+        attended = tf.transpose(tf.nn.softmax(scores) @ by_head(value, self.value_dense), [0, 2, 1, 3])
+        return _projected(tf.reshape(attended, [-1, _length(query), self.num_heads * self.key_dim]), self.output_dense)
 
 
 @keras.saving.register_keras_serializable("dgtf")
 class TokenDense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        rows = _projected(inputs, self)
-        if self.activation is keras.activations.gelu:  # In a form that oneDNN fuses, and that TFLite knows.
-            rows = (rows * 0.5) * (tf.math.erf(rows * 0.5**0.5) + 1)
-        else:
-            rows = self.activation(rows)
-        return tf.reshape(rows, [-1, _length(inputs), self.units])
+        outputs = _projected(inputs, self)
+        if self.activation is keras.activations.gelu:  # In the form that TFLite knows.
+            return (outputs * 0.5) * (tf.math.erf(outputs * 0.5**0.5) + 1)
+        return self.activation(outputs)
 
 
 def _projected(tokens: tf.Tensor, dense: Any) -> tf.Tensor:
-    """A row for each token."""
     width = tokens.shape[-1]
     rows = tf.reshape(tokens, [-1, width]) @ tf.reshape(dense.kernel, [width, -1])
-    return tf.nn.bias_add(rows, tf.reshape(dense.bias, [-1]))
+    # The bias comes after the reshape, or oneDNN would fuse it into a product that takes a quarter longer.
+    return tf.reshape(rows, [-1, _length(tokens), rows.shape[-1]]) + tf.reshape(dense.bias, [-1])
 
 
 def _length(tokens: tf.Tensor) -> Any:
