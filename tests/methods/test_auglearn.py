@@ -7,7 +7,8 @@ import tensorflow as tf
 from keras import layers
 
 import dgtf
-from dgtf.methods.auglearn.augmenter import Augmenter
+from dgtf.augment.palette import painted
+from dgtf.methods.auglearn.augmenter import Augmenter, NoisyConv
 from dgtf.methods.auglearn.spectra import SpectralConv, dct, inverse_dct, whitening_gains
 from dgtf.stepping.batch import Batch
 from scripts.measure import planted_shift
@@ -72,8 +73,8 @@ def test_the_frequency_variant_runs_the_unet_on_the_spectrum():
     gains = whitening_gains(12, 12)
     spectrum = scipy.fft.dctn(images / 127.5 - 1, axes=(1, 2), norm="ortho") * gains
     drawn = scipy.fft.idctn(augmenter.unet(tf.constant(spectrum, tf.float32)) / gains, axes=(1, 2), norm="ortho")
-    standard = (drawn - drawn.mean((1, 2), keepdims=True)) / np.sqrt(drawn.var((1, 2), keepdims=True) + 1e-4)
-    np.testing.assert_allclose(augmenter(images), (images + 127.5 * (1 + np.tanh(0.7 * standard))) / 2, atol=0.05)
+    copies = painted(tf.constant(drawn, tf.float32), tf.roll(images / 127.5 - 1, 1, axis=0))
+    np.testing.assert_allclose(augmenter(images), (images + 127.5 * (1 + copies)) / 2, atol=0.05)
 
 
 def test_whitening_evens_out_a_natural_spectrum():
@@ -104,12 +105,13 @@ def test_an_episode_holds_out_one_whole_domain_and_every_domain_has_its_turn():
 
 
 @pytest.mark.parametrize(("share", "count"), [(0.5, 4), (1.0, 8), (0.01, 1)])
-def test_the_augmented_share_keeps_its_labels(share, count):
-    method = make(augmented_share=share, spread=0)
+def test_the_augmented_share_keeps_its_labels(share, count, monkeypatch):
+    method = make(augmented_share=share)
+    monkeypatch.setattr(method.augmenter, "call", lambda images: 255 - images)
     sources, _ = episode(method)
     batch, _ = method.training_batch(sources)
     np.testing.assert_array_equal(batch.images[:8], sources.images)
-    distances = np.abs(batch.images.numpy()[8:, None] - method.augmenter(sources.images).numpy()).max(axis=(2, 3, 4))
+    distances = np.abs(255 - batch.images.numpy()[8:, None] - sources.images.numpy()).max(axis=(2, 3, 4))
     originals = distances.argmin(axis=1)
     assert len(set(originals)) == count
     assert distances.min(axis=1).max() < 0.01
@@ -125,11 +127,14 @@ def test_the_augmenter_descends_the_hypergradient_of_the_loss_on_the_pseudo_sour
     tf.function(method.train_step)(tensors(random_batch()))
     change = flat(method.augmenter.weights) - start
     method.set_weights(before)
+    method.step.assign(1)
+    with method.sandbox("choice"):  # The order decides whose palette a copy takes.
+        shuffled = sources.take(method.noise.partners(sources.images))
 
     def inner():
         with keras.StatelessScope():
-            images = tf.concat([sources.images, method.augmenter(sources.images)], 0)
-            return method.loss(tf.tile(sources.labels, [2]), method.classifier(images, training=True))
+            images = tf.concat([shuffled.images, method.augmenter(shuffled.images)], 0)
+            return method.loss(tf.tile(shuffled.labels, [2]), method.classifier(images, training=True))
 
     expected = dgtf.hypergradient(
         *(inner, lambda: method.loss(target.labels, method.classifier(target.images))),
@@ -198,13 +203,26 @@ def test_a_seed_or_length_that_only_one_of_the_two_is_given_holds_for_both(given
     assert float(base.ramp(0.5, 0.5)) == 0
 
 
-def test_each_copy_differs_and_their_mean_is_what_the_weights_draw():
-    augmenter, image = Augmenter(), random_batch()[0]["images"][:1] / 127.5 - 1
-    copies = augmenter.unet(tf.repeat(image, 4000, axis=0)).numpy()
-    augmenter.spread = 0
-    mean = augmenter.unet(image)[0]
-    assert copies.std(axis=0).mean() > 0.5 * np.abs(mean).mean()
-    assert np.linalg.norm(copies.mean(axis=0) - mean) < 0.1 * np.linalg.norm(mean)
+def test_each_image_meets_its_own_filters_drawn_around_the_learned_ones():
+    keras.utils.set_random_seed(0)
+    layer, maps = NoisyConv(8, 16, spread=0.5), np.random.default_rng(0).normal(size=(1, 3, 3, 8)).astype("float32")
+    draws = np.array([layer(np.repeat(maps, 40, axis=0))[:, 1, 1] for _ in range(100)])
+    offsets = draws - SpectralConv.call(layer, maps)[0, 1, 1].numpy()
+    deviation = 0.5 * layer.spectrum.numpy().std() * np.linalg.norm(maps)
+    assert np.abs(offsets.mean(axis=(0, 1))).max() < 0.07 * deviation
+    assert offsets.std(axis=1).mean() == pytest.approx(deviation, rel=0.06)
+
+
+def test_a_copy_has_the_palette_of_the_image_before_it():
+    random = np.random.default_rng(0)
+    colours = random.normal(size=(3, 1, 1, 3)) * 20 + 128
+    images = (colours + random.normal(size=(3, 64, 64, 3)) @ random.normal(size=(3, 1, 3, 3)) * 8).astype("float32")
+    np.testing.assert_allclose(np.mean(Augmenter()(images), (1, 2)), np.roll(images.mean((1, 2)), 1, 0), atol=0.5)
+
+    unrelated = random.normal(5, [1, 10, 100], size=images.shape).astype("float32")
+    for copy, image in zip(painted(unrelated, images / 127.5 - 1).numpy(), images / 127.5 - 1, strict=True):
+        wanted = np.cov(image.reshape(-1, 3).T)
+        np.testing.assert_allclose(np.cov(copy.reshape(-1, 3).T), wanted, atol=0.06 * wanted.max())
 
 
 def test_the_inner_loss_sees_the_copies_that_the_step_trains_on_and_the_next_step_has_others(monkeypatch):

@@ -25,12 +25,15 @@ class SpectralConv(keras.Layer):
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        *axes, filters = shape = self.spectrum.shape
+        return self.convolve(x, self.spectrum) + self.bias
+
+    def convolve(self, x: tf.Tensor, spectrum: tf.Tensor) -> tf.Tensor:
+        *axes, filters = shape = spectrum.shape
         basis = tf.constant(reduce(np.kron, map(_basis, axes)).T, x.dtype)
-        kernel = tf.reshape(basis @ tf.reshape(self.spectrum, [-1, filters]), shape)
+        kernel = tf.reshape(basis @ tf.reshape(spectrum, [-1, filters]), shape)
         if self.upsamples:
-            return keras.ops.conv_transpose(x, tf.linalg.matrix_transpose(kernel), 2, "same") + self.bias
-        return tf.nn.conv2d(x, kernel, 1, "SAME") + self.bias
+            return keras.ops.conv_transpose(x, tf.linalg.matrix_transpose(kernel), 2, "same")
+        return tf.nn.conv2d(x, kernel, 1, "SAME")
 
 
 def whitening_gains(height: int, width: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras import layers
 
 from dgtf.augment.noise import Noise
+from dgtf.augment.palette import palette, planes
 from dgtf.methods.vdn.design import Design
 from dgtf.methods.vdn.layers import LeakyReLU, Stateless, bounded, conv, doublings, image_input, resampled
 from dgtf.methods.vdn.losses import channel_statistics, spatial_mean
@@ -101,14 +102,12 @@ class ColourStatistics(Stateless):
     """
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        count = x.shape[1] * x.shape[2]
-        planes = tf.transpose(tf.reshape(tf.stop_gradient(x), [-1, count, 3]), [0, 2, 1])
-        mean = tf.reduce_mean(planes, 2)
-        centred = planes - mean[..., None]
-        covariance = tf.matmul(centred, centred, transpose_b=True) / count + 1e-4 * tf.eye(3, dtype=x.dtype)
-        root = tf.linalg.matrix_transpose(tf.linalg.cholesky(covariance))
-        skew = tf.reduce_mean(tf.square(centred) * centred, 2) / tf.linalg.diag_part(covariance) ** 1.5
-        return tf.concat([mean, tf.reshape(root, [-1, 9]), tf.tanh(skew / 2)], axis=1)
+        pixels = planes(tf.stop_gradient(x))
+        mean, root = palette(pixels)
+        centred, variances = pixels - mean, tf.reduce_sum(tf.square(root), 2)
+        skew = tf.reduce_mean(tf.square(centred) * centred, 2) / variances**1.5
+        rows = tf.reshape(tf.linalg.matrix_transpose(root), [-1, 9])
+        return tf.concat([mean[..., 0], rows, tf.tanh(skew / 2)], axis=1)
 
 
 class Paint(Stateless):
