@@ -149,13 +149,12 @@ def test_the_papers_prior_and_perceptual_loss_match_a_direct_computation(monkeyp
     method = make(batch_norm=False, networks="paper", reconstruction="perceptual")
     method.perceptual.set_weights(method.classifier.stages[0].get_weights())
     monkeypatch.setattr(method.noise, "normal", tf.ones)
-    monkeypatch.setattr(method.noise, "below", lambda limit, shape: tf.fill(shape, 2))
     for layer in method.content_critic.layers:
         layer.rate = 0
     inputs, _ = random_batch()
     images, domains = inputs["images"], inputs["domains"]
     codes = np.c_[np.mean(method.encode_content(images), axis=(1, 2)), np.eye(3)[domains]]
-    prior_scores = method.content_critic(np.array([[1, 1, 1, 1, 0, 0, 1]]))
+    prior_scores = method.content_critic(np.c_[np.ones((3, 4)), np.eye(3)])
     expected = {
         "reg": 1 - np.exp(-prior_scores).mean() - np.mean(method.content_critic(codes)),
         "rec": np.abs(method.encode_content(images) - method.encode_content(method.swap_styles(images, images))).mean(),
@@ -181,8 +180,18 @@ def test_against_their_marginal_codes_that_name_their_domain_hold_its_whole_entr
         return -tf.math.log(3 * agreement + 1e-9)
 
     monkeypatch.setattr(method.content_critic, "call", best_critic)
-    monkeypatch.setattr(method.noise, "below", lambda limit, shape: tf.tile([0, 1, 2], [3]))
     assert float(method._estimate_divergence(content, domains)) == pytest.approx(np.log(3), abs=1e-5)
+
+
+def test_the_regularizers_gradient_is_its_slope_although_the_prior_is_made_of_the_codes(float64):
+    method, domains = make(posterior=False), tf.repeat([0, 1, 2], 4)
+    content, direction = tf.constant(np.random.default_rng(0).normal(1, size=(2, 12, 1, 1, 4)))
+    with tf.GradientTape() as tape:
+        tape.watch(content)
+        divergence = method._estimate_divergence(content, domains)
+    after, before = (method._estimate_divergence(content + step * direction, domains) for step in (1e-6, -1e-6))
+    slope = float(tf.reduce_sum(tape.gradient(divergence, content) * direction))
+    assert slope == pytest.approx(float(after - before) / 2e-6, rel=1e-4)
 
 
 def test_reparameterisation_adds_noise_of_the_predicted_variance():

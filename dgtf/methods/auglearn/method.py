@@ -59,7 +59,7 @@ class AugLearn(Method):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         sources, target = self.split_episode(self.start_step(data))
-        # The augmenter moves first, while the classifier has not yet trained on these images of the pseudo target.
+        # The augmenter moves first, before the classifier steps on these images of the pseudo target.
         if self.settings.learning == "implicit":
             self.every(self.settings.inner_steps, partial(self._hyper_step, sources, target))
         elif self.settings.learning == "direct":

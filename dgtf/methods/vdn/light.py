@@ -68,7 +68,8 @@ def codes_and_prior(codes: tf.Tensor, _: Noise) -> tuple[tf.Tensor, tf.Tensor]:
     """Against their own mixture, the codes' divergence is the information that they hold about the domain."""
     # Their length is fixed, or the encoder could outrun the critic by growing them.
     codes = tf.math.l2_normalize(codes, axis=1) * codes.shape[1] ** 0.5
-    return codes, tf.stop_gradient(codes)
+    # Both sides keep their gradient. With one held constant, Ec would forever shift all codes, which changes nothing.
+    return codes, codes
 
 
 DESIGN = Design(

@@ -177,10 +177,12 @@ class VDN(Method):
 
     def _estimate_divergence(self, content: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
         codes, prior = self.design.codes_and_prior(tf.reduce_mean(tf.cast(content, self.dtype), [1, 2]), self.noise)
-        prior_domains = self.noise.below(self.num_domains, [batch_size(codes)])
-        labels = tf.one_hot(tf.concat([domains, prior_domains], 0), self.num_domains, dtype=self.dtype)
-        scores = self.content_critic(tf.concat([tf.concat([codes, prior], 0), labels], 1), training=True)
-        return vdn_losses.kl_lower_bound(*tf.split(scores, 2))
+        # The prior meets every domain: a random one would only add noise to the gradient.
+        count, every = batch_size(codes), tf.range(self.num_domains)
+        labels = tf.one_hot(tf.concat([domains, tf.repeat(every, count)], 0), self.num_domains, dtype=self.dtype)
+        both = tf.concat([codes, tf.tile(prior, [self.num_domains, 1])], 0)
+        scores = self.content_critic(tf.concat([both, labels], 1), training=True)
+        return vdn_losses.kl_lower_bound(scores[:count], scores[count:])
 
     def _sample_around(self, content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         mean = tf.cast(content, self.dtype)

@@ -17,7 +17,7 @@ class VDNSettings(MethodSettings):
     regularizer: Literal["adversarial", "reparameterized", "none"] = "adversarial"
     posterior: bool = True
     reconstruction: Literal["pixels", "perceptual"] = "pixels"
-    reg_weight: Weight = 0.02
+    reg_weight: Weight = 0.1
     rec_weight: Weight = 1.0
     gan_weight: Weight = 0.05
     swap_weight: Weight = 1.0
