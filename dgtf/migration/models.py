@@ -1,5 +1,6 @@
 """VDN and AugLearn as releases up to 0.2.0 saved them. They answer and draw as they did, and train no further."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import keras
@@ -63,7 +64,7 @@ class RetiredVDN(_Retired, VDN):
 
     @property
     def design(self) -> Design:
-        return light.DESIGN if self.settings.networks == "light" else paper.DESIGN
+        return replace(light.DESIGN, least_side=1) if self.settings.networks == "light" else paper.DESIGN
 
     def drawing_networks(self, size: Size, content_shape: tuple[int, ...]) -> tuple[keras.Model, ...]:
         settings, design = self.settings, self.design

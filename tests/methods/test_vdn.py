@@ -256,7 +256,7 @@ def test_in_the_warm_up_the_generator_only_learns_to_draw(total_steps, step, sha
     method = make(warmup_steps=40, total_steps=total_steps)
     method.step.assign(step)
     expected = {"task": 1, "rec": 1, "restyle": 0.5, "image_critic": 0.05}
-    expected |= {"task_swapped": share, "gan": share * 0.05, "reg": share * 0.02}
+    expected |= {"task_swapped": share, "gan": share * 0.05, "reg": share * 0.1}
     assert {name: float(method.weighted({name: tf.ones(())})) for name in expected} == pytest.approx(expected)
 
 

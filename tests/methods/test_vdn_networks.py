@@ -62,6 +62,13 @@ def test_the_generator_learns_to_rebuild_and_says_so_if_it_does_not():
     assert method.diagnose({"unexplained": 1.0}) == []
 
 
+@pytest.mark.parametrize(("size", "split", "width"), [(16, "block1", 12), (32, "block2", 24), (64, "block3", 48)])
+def test_on_small_images_a_narrower_generator_draws_from_finer_maps(size, split, width):
+    method = dgtf.VDN(convnet(ConvNetSettings(), image_size=(size, size), class_names=list("01")), num_domains=3)
+    first = next(layer for layer in method.generator.layers if isinstance(layer, keras.layers.Conv2D))
+    assert (method.split, first.output.shape[1:]) == (split, (16, 16, width))
+
+
 def test_at_full_width_the_papers_networks_are_those_of_its_tables():
     classifier = convnet(ConvNetSettings(), image_size=(32, 32), class_names=list("0123456789"))
     settings = load_recipe("pacs_vdn_paper").method

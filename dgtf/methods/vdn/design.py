@@ -20,6 +20,7 @@ class Design:
     codes_and_prior: Callable[[tf.Tensor, Noise], tuple[tf.Tensor, tf.Tensor]]  # The two sides that Dc tells apart.
 
     stride: int  # The coarsest content that G can draw from.
+    least_side: int  # And the smallest.
     style_size: int
     style_share: float  # Ed's width over G's.
 

@@ -15,6 +15,7 @@ from dgtf.methods.catalogue import register_method
 from dgtf.methods.vdn import light, paper
 from dgtf.methods.vdn import losses as vdn_losses
 from dgtf.methods.vdn.design import Design
+from dgtf.methods.vdn.layers import doublings
 from dgtf.methods.vdn.settings import VDNSettings
 from dgtf.stepping.batch import Batch
 from dgtf.stepping.checks import early_stages, warn_if_frozen
@@ -233,8 +234,9 @@ class VDN(Method):
             self.perceptual = self.classifier.frozen_copy_up_to(self.split)
 
     def drawing_networks(self, size: tuple[int, int], content_shape: tuple[int, ...]) -> tuple[keras.Model, ...]:
-        """Ed, G and Dx."""
-        design, width = self.design, self.settings.generator_width
+        """Ed, G and Dx. Below a stride of 4, G narrows so that its cost stays the same."""
+        design, stride = self.design, 2 ** doublings(content_shape, size)
+        width = math.ceil(self.settings.generator_width * min(stride / 4, 1))
         return (
             design.style_encoder(size, design.style_size, math.ceil(width * design.style_share)),
             design.generator(size, content_shape, design.style_size, width),
@@ -246,7 +248,8 @@ class VDN(Method):
         if self.settings.split != "auto":
             return early_stages(self.classifier, [self.settings.split])[0]
         stages, shapes = early_stages(self.classifier), self.classifier.feature_shapes
-        fine = [name for name in stages if shapes[name][0] >= self.classifier.image_size[0] // self.design.stride]
+        side = max(self.classifier.image_size[0] // self.design.stride, self.design.least_side)
+        fine = [name for name in stages if shapes[name][0] >= side]
         return fine[-1] if fine else stages[0]
 
     def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:

@@ -86,6 +86,7 @@ DESIGN = Design(
     content_critic,
     codes_and_prior,
     stride=8,
+    least_side=1,
     style_size=128,
     style_share=1 / 4,
     generator_optimizer=_RMSPROP,
