@@ -111,8 +111,10 @@ def test_xla_agrees_with_plain_steps_on_odd_images(name):
     ("name", "policy"), [*((name, "mixed_float16") for name in NAMES), ("vdn_auglearn", "mixed_bfloat16")]
 )
 def test_mixed_precision_steps_as_float32_does(name, policy):
+    # In so small a network, one ReLU that rounding flips can change a tenth of a hypergradient.
+    activation = "tanh" if "auglearn" in name else "relu"
     with dtype_policy(policy):
-        method = compiled(name, jit_compile=name == "vdn_auglearn")
+        method = compiled(name, jit_compile=name == "vdn_auglearn", activation=activation)
     if policy == "mixed_float16":
         for scale, optimizer in zip((256.0, 64.0, 16.0), method.optimizers, strict=False):
             optimizer.dynamic_scale.assign(scale)
