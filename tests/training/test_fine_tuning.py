@@ -75,7 +75,7 @@ def test_the_probe_is_the_optimum_of_a_penalised_cross_entropy_at_any_scale(pres
     np.testing.assert_allclose(slope, 0, atol=0.05)
 
 
-@pytest.mark.parametrize(("method", "stage"), [("coral", "block4"), ("vdn", "block3")])
+@pytest.mark.parametrize(("method", "stage"), [("coral", "block4"), ("vdn", "block1")])
 def test_a_loss_that_reaches_only_frozen_stages_is_pointed_out(domains, method, stage):
     with pytest.warns(RuntimeWarning, match=f"up to '{stage}', and they are all frozen"):
         trainer_for(
