@@ -1,7 +1,6 @@
 """Fits a classifier's temperature, and its reference of what is familiar, on images that it did not train on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from dgtf.data.protocol import label_numbers
 from dgtf.errors import InputError
 from dgtf.evaluation.evidence import Evidence, RunEvidence
 from dgtf.evaluation.outputs import Observer, Outputs
-from dgtf.evaluation.reference import Cells, Familiar, Reference
+from dgtf.evaluation.reference import Familiar, Reference
 from dgtf.evaluation.scores import fit_temperature
 from dgtf.evaluation.shift import FEWEST_IMAGES
 from dgtf.evaluation.sources import Sources
@@ -46,25 +45,11 @@ def fit_reference(
     """`also` are more images to count as familiar, such as a site's. `sizes` are as for `Reference.fit`."""
     chosen = fitted_rows(validation)
     rows = validation[chosen]
-    parts = [
-        Familiar(outputs[chosen], rows.domains, label_numbers(rows.labels, classifier.class_names), rows.files),
-        *also,
-    ]
-    images = Familiar(
-        Outputs.joined(part.outputs for part in parts),
-        np.concatenate([part.domains for part in parts]),
-        np.concatenate([part.labels for part in parts]),
-        [path for part in parts for path in part.files],
-    )
-    reference, held_out = Reference.fit(images, sizes or {})
-    if trained and is_transformer(classifier):
-        # A small validation set's means are too noisy to notice a mild shift by. Only a transformer's training images
-        # can join it: a convolutional network learns its own by heart, and new images would then look shifted.
-        more = np.isin(trained.domains, rows.domains)  # The other sources' are among `also`.
-        embedding = np.r_[images.outputs.embedding, trained.outputs.embedding[more]]
-        domains = np.unique(np.r_[images.domains.astype(str), trained.domains[more]], return_inverse=True)[1]
-        guessed = np.where(images.labels < 0, images.outputs.logits.argmax(axis=1), images.labels)
-        reference = replace(reference, embeddings=Cells.fit(embedding, domains, np.r_[guessed, trained.labels[more]]))
+    own = Familiar(outputs[chosen], rows.domains, label_numbers(rows.labels, classifier.class_names), rows.files)
+    # A small validation set's means are too noisy to notice a mild shift by. Only a transformer's training images
+    # can join it: a convolutional network learns its own by heart, and new images would then look shifted.
+    more = [trained.of_domains(rows)] if trained and is_transformer(classifier) else []
+    reference, held_out = Reference.fit(Familiar.joined([own, *also]), sizes or {}, more)
     familiarity = reference.familiarity(outputs)
     familiarity[chosen] = held_out[: len(chosen)]
     evidence = Evidence.of(validation, classifier.class_names, outputs, classifier.temperature, familiarity)

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
 from dgtf.evaluation.familiarity import Coder, Density, Ranks, cross_validated
-
-if TYPE_CHECKING:
-    from dgtf.evaluation.outputs import Outputs
+from dgtf.evaluation.outputs import Outputs
 
 _SIZED_IMAGES = 100
 _AT_ONCE = 512
@@ -26,10 +24,23 @@ class Familiar:
     A label of -1 is unknown, and the predicted class stands in for it.
     """
 
-    outputs: "Outputs"
+    outputs: Outputs
     domains: np.ndarray
     labels: np.ndarray
     files: Sequence[Path]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            Outputs.joined(part.outputs for part in parts),
+            np.concatenate([part.domains for part in parts]).astype(str),
+            np.concatenate([part.labels for part in parts]),
+            [path for part in parts for path in part.files],
+        )
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.where(self.labels < 0, self.outputs.logits.argmax(axis=1), self.labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +81,20 @@ class Reference:
     embeddings: Cells = NO_CELLS
 
     @classmethod
-    def fit(cls, images: Familiar, sizes: Mapping[str, np.ndarray]) -> tuple[Self, np.ndarray]:
+    def fit(
+        cls, images: Familiar, sizes: Mapping[str, np.ndarray], trained: Sequence[Familiar] = ()
+    ) -> tuple[Self, np.ndarray]:
         """Also gives each image's familiarity, as it is when the reference is fitted without that image.
 
-        No file is opened for a domain whose usual size is among `sizes`.
+        No file is opened for a domain whose usual size is among `sizes`. `trained` are more images of the same domains,
+        which count only in `embeddings`.
         """
         outputs, (names, domains) = images.outputs, np.unique(images.domains.astype(str), return_inverse=True)
         members = [np.flatnonzero(domains == number) for number in range(len(names))]
         coder, (rests, distances) = Coder.fit(outputs), cross_validated(outputs, domains)
         codes = np.concatenate([coder(outputs)[:, :-2], rests], axis=1)
         density, ranks = Density.fit(codes, domains), Ranks.fit(distances)
-        labels = np.where(images.labels < 0, outputs.logits.argmax(axis=1), images.labels)
+        embedded = Familiar.joined([images, *trained])
         usual_sizes = [
             sizes[name] if name in sizes else usual_size([images.files[row] for row in rows.tolist()])
             for name, rows in zip(names, members, strict=True)
@@ -90,20 +104,20 @@ class Reference:
             coder,
             density,
             ranks,
-            Cells.fit(codes @ density.whitener, domains, labels),
+            Cells.fit(codes @ density.whitener, domains, images.classes),
             np.array([outputs.looks[rows].mean(axis=0) for rows in members]),
             np.array([outputs.looks[rows].std(axis=0) for rows in members]),
             np.array(usual_sizes),
             np.array([class_shares(outputs.logits[rows]) for rows in members]),
-            Cells.fit(outputs.embedding, domains, labels),
+            Cells.fit(embedded.outputs.embedding, np.searchsorted(names, embedded.domains), embedded.classes),
         )
         return reference, ranks(distances)
 
-    def codes(self, outputs: "Outputs") -> np.ndarray:
+    def codes(self, outputs: Outputs) -> np.ndarray:
         """In the units of `cells`."""
         return self.coder(outputs) @ self.density.whitener
 
-    def familiarity(self, outputs: "Outputs", xp: ModuleType = np) -> Any:
+    def familiarity(self, outputs: Outputs, xp: ModuleType = np) -> Any:
         """The share of the familiar domains' own new images that are stranger than each of these."""
         if xp is np and len(outputs) > _AT_ONCE:  # Each image meets each domain, and there may be hundreds.
             starts = range(0, len(outputs), _AT_ONCE)

@@ -52,9 +52,15 @@ class Sources:
 
     def stand_ins(self, validation: Index) -> list[Familiar]:
         """The images of each source that validation lacks, as when a domain of its own validates."""
-        lacking = ~np.isin(self.domains, validation.domain_names)
-        paths = [validation.root / path for path in self.paths[lacking]]
-        return [Familiar(self.outputs[lacking], self.domains[lacking], self.labels[lacking], paths)]
+        return [self._familiar(~np.isin(self.domains, validation.domain_names), validation.root)]
+
+    def of_domains(self, validation: Index) -> Familiar:
+        """The images of each source that validation has too."""
+        return self._familiar(np.isin(self.domains, validation.domain_names), validation.root)
+
+    def _familiar(self, rows: np.ndarray, root: Path) -> Familiar:
+        paths = [root / path for path in self.paths[rows]]
+        return Familiar(self.outputs[rows], self.domains[rows], self.labels[rows], paths)
 
 
 def run_sources(run: Run, classifier: Classifier, observe: Observer, root: Path | None = None) -> Sources:

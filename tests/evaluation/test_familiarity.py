@@ -125,7 +125,7 @@ def test_a_transformers_training_images_let_a_small_validation_set_notice_a_mild
     (labels, validation), (trained_labels, trained) = drawn(16), drawn(480)
     rows = Index.from_rows(Path(), (Row(f"{at:02}", str(label), "a") for at, label in enumerate(labels)))
     classifier = SimpleNamespace(class_names=list("0123"), temperature=1.0, feature_shapes={"stage": shape})
-    sources = Sources(np.zeros(480), trained_labels, np.full(480, "a"), trained, np.zeros(0))
+    sources = Sources(np.full(480, "image.png"), trained_labels, np.full(480, "a"), trained, np.zeros(0))
     reference = fit_reference(classifier, rows, validation, (), trained=sources).reference
     assert not np.greater(*distance_and_limit(reference, drawn(32)[1]))
     assert np.greater(*distance_and_limit(reference, drawn(32, offset=0.22)[1])) == is_noticed
