@@ -15,6 +15,7 @@ from dgtf.text import percent
 _SHIFT_FORMAT = 1
 _COLUMNS = ("images", "accuracy", "balanced_accuracy", "calibration_error")
 _CONFUSIONS = 3
+_HARDLY_MORE = 0.1  # Unfamiliar images than the sources have.
 
 
 @click.command()
@@ -45,8 +46,12 @@ def shift(model: str, images: tuple[str, ...], out: Path | None, sheet: Path | N
     terminal.say(found.summary)
     for sentence in found.differences:
         terminal.say(f"  {sentence}")
-    terminal.say(f"{percent(found.unfamiliar_share)} of them are unfamiliar, against 5% of the sources' own.")
-    rows = ([each["path"], each["label"], f"{each['familiarity']:.2g}"] for each in found.least_familiar)
+    if found.shifted and not found.differences:
+        terminal.say("  It is not a plain difference of size, colour, sharpness or classes.")
+    terminal.say(f"One by one, {percent(found.unfamiliar_share)} are unfamiliar, against 5% of the sources' own.")
+    if found.shifted and found.unfamiliar_share < _HARDLY_MORE:
+        terminal.say("So the shift shows only in their mean, and familiarity will not pick out their errors.")
+    rows = ([each["path"], each["label"], f"{each['familiarity']:#.2g}"] for each in found.least_familiar)
     terminal.table(["Least familiar", "Label", "Familiarity"], rows, text_columns=2)
     if found.shifted:
         terminal.say("Do not trust the validation score, or the confidence, here. Label some: `dgtf label` picks them.")

@@ -61,6 +61,10 @@ class Cells:
         usual = (counts @ spreads + features.var(axis=0).sum() + _TINY) / (len(features) - len(pairs) + 1)
         return cls(pairs[:, 0], counts, means, spreads + usual / counts)  # So that a cell of one image has some.
 
+    def domain_means(self) -> np.ndarray:
+        counts = (np.unique(self.domains)[:, None] == self.domains) * self.counts
+        return counts @ self.means / counts.sum(axis=1, keepdims=True)
+
 
 NO_CELLS = Cells(*np.zeros((4, 0)))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -69,12 +69,20 @@ class Shift:
     unreadable: dict[str, str]
 
 
+class _View(NamedTuple):
+    """A site and the sources in one space of features."""
+
+    source_means: np.ndarray
+    mean: np.ndarray
+    distance: float
+    limit: float
+
+
 def find_shift(reference: Reference, outputs: Outputs, files: Sequence[Path], classes: Sequence[str]) -> Shift:
     """`outputs` has a row for each of `files`, of which no two show the same picture."""
-    codes, familiarity = reference.codes(outputs), reference.familiarity(outputs)
-    distance, limit = distance_and_limit(reference, outputs)
-    names, means = reference.domains.tolist(), reference.density.means
-    to_sources = np.linalg.norm(means - codes.mean(axis=0), axis=1)
+    names, familiarity = reference.domains.tolist(), reference.familiarity(outputs)
+    means, mean, distance, limit = _telling_view(reference, outputs)
+    to_sources = np.linalg.norm(means - mean, axis=1)
     source_distances = {names[source]: float(to_sources[source]) for source in np.argsort(to_sources)}
     gaps = [float(np.linalg.norm(one - other)) for one, other in combinations(means, 2)]
     looks, size, shares = outputs.looks.mean(axis=0), usual_size(files), class_shares(outputs.logits)
@@ -121,17 +129,25 @@ def is_thin(reference: Reference) -> bool:
 
 
 def distance_and_limit(reference: Reference, outputs: Outputs) -> tuple[float, float]:
-    """In the codes or in the whole embedding, whichever is nearer to its limit or further past it.
+    return _telling_view(reference, outputs)[2:]
+
+
+def _telling_view(reference: Reference, outputs: Outputs) -> _View:
+    """The codes or the whole embedding, whichever is nearer to its limit or further past it.
 
     The codes show a new style. They are fitted to the sources, so they all but miss content that those lack.
     """
-    found = [_against_blends(reference.cells, reference.codes(outputs), *_CODE_LIMIT)]
+    spaces = [(reference.cells, reference.codes(outputs), _CODE_LIMIT)]
     if len((cells := reference.embeddings).counts):  # An export of dgtf 0.2 has none.
         variance = np.average(cells.variances, weights=cells.counts)
         unit = np.sqrt(variance / _EMBEDDING_VARIANCE)
         scaled = replace(cells, means=cells.means / unit, variances=np.full(len(cells.counts), _EMBEDDING_VARIANCE))
-        found.append(_against_blends(scaled, outputs.embedding / unit, *_EMBEDDING_LIMIT))
-    return max(found, key=lambda each: each[0] / each[1])
+        spaces.append((scaled, outputs.embedding / unit, _EMBEDDING_LIMIT))
+    views = (
+        _View(known.domain_means(), features.mean(axis=0), *_against_blends(known, features, *limits))
+        for known, features, limits in spaces
+    )
+    return max(views, key=lambda view: view.distance / view.limit)
 
 
 def _against_blends(cells: Cells, features: np.ndarray, chance_factor: float, smallest: float) -> tuple[float, float]:

@@ -61,6 +61,21 @@ def test_no_mix_of_the_sources_and_classes_is_a_shift(reference, count, domains,
     assert sum(shift_of(reference, draw(count, domains, labels, seed)).shifted for seed in range(1, 21)) <= 1
 
 
+@pytest.mark.parametrize(("domain", "offset"), [(1, 0.0), (3, 0.0), (1, 0.5)])
+def test_no_source_is_nearer_than_the_nearest_blend(reference, domain, offset):
+    images = draw(64, [domain], seed=1)
+    images.outputs.embedding[:] += offset
+    found = shift_of(reference, images)
+    assert found.distance <= min(found.source_distances.values())
+
+
+def test_a_domains_mean_weighs_its_classes_by_their_images():
+    random = np.random.default_rng(0)
+    features, domains, labels = random.normal(size=(50, 4)), random.integers(2, size=50), random.integers(3, size=50)
+    means = [features[domains == domain].mean(axis=0) for domain in (0, 1)]
+    np.testing.assert_allclose(Cells.fit(features, domains, labels).domain_means(), means)
+
+
 def test_a_new_domain_is_a_shift_until_it_counts_as_familiar(reference):
     assert all(shift_of(reference, draw(32, [3], seed=seed)).shifted for seed in range(10))
     both = draw(600, [0, 1, 2, 3])
