@@ -57,11 +57,17 @@ def learning_findings(result: Mapping[str, Any], history: Sequence[Mapping[str, 
             f"gives {percent(chance)}. Do not use this model. Train longer, or check the labels and the learning rate."
         )
         return [Finding("chance", summary)]
+    has_learned = result["val_balanced_accuracy"] - chance > (1 - chance) / 3
     (chance, noise), tested = _chance(result, "target"), result["target_balanced_accuracy"]
     if tested is not None and _is_at_chance(tested, chance, noise):
+        remedy = (
+            "What the model learned does not carry over. Check the target's labels, or add sources that are like it."
+            if has_learned
+            else "The model is poor on its own sources too: train longer."
+        )
         summary = (
             f"The target is at chance: balanced accuracy is {percent(tested)}, and guessing gives {percent(chance)}. "
-            "What the model learned does not carry over. Check the target's labels, or add sources that are like it."
+            + remedy
         )
         return [Finding(TARGET_AT_CHANCE, summary)]
     return []

@@ -195,12 +195,22 @@ def test_a_study_does_not_go_on_with_other_images(tmp_path, monkeypatch, capsys,
     ],
 )
 def test_chance_and_divergence_are_judged_against_the_noise_of_the_sample(classes, images, history, target, expected):
+    assert [each.kind for each in findings_after(classes, images, history, target)] == expected
+
+
+@pytest.mark.parametrize(("validation", "remedy"), [(0.25, "train longer"), (0.9, "Check the target's labels")])
+def test_a_target_at_chance_is_blamed_only_if_the_sources_were_learned(validation, remedy):
+    (finding,) = findings_after(7, 2000, [validation], 1 / 7)
+    assert remedy in finding.summary
+
+
+def findings_after(classes, images, history, target):
     names = list(map(str, range(classes)))
     scores = {"images": images, "recall": dict.fromkeys(names, 0.0)}
     result = {"metric": "accuracy", "classes": names, "target_balanced_accuracy": target}
     result |= {"val_accuracy": history[-1], "val_balanced_accuracy": history[-1]}
     result["domains"] = {role: {"role": role, **scores} for role in ("validation", "target")}
-    assert [each.kind for each in learning_findings(result, [{"val_accuracy": value} for value in history])] == expected
+    return learning_findings(result, [{"val_accuracy": value} for value in history])
 
 
 @pytest.mark.slow
