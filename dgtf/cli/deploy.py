@@ -28,13 +28,13 @@ def export(run: Path, out: Path, **choices: Any) -> None:
     from dgtf.deploy.exporting import export
 
     done = export(run, out, **choices)
-    terminal.say(f"Exported {done.path} as {done.form}.")
+    terminal.say(f"Exported {done.path} as {done.form}, with its MODEL_CARD.md.")
     terminal.say(f"It is {done.size_bytes / 1e6:.2f} MB, with a latency of {done.latency_ms:.1f} ms an image.")
     terminal.say(
         f"On {done.images} validation images: agreement with Keras {percent(done.agreement)}, "
         f"accuracy {percent(done.accuracy)} (Keras {percent(done.keras_accuracy)})."
     )
-    terminal.say(done.abstention)
+    terminal.say(f"It carries a rule for callers that ask it to abstain. {done.abstention}")
 
 
 @click.command()

@@ -56,6 +56,8 @@ def train(recipe: str, out: Path | None, overrides: dict[str, Any], resume: bool
     terminal.say(f"{metric_name(metric).capitalize()}: validation {percent(result[f'val_{metric}'])}{tested}.")
     if findings_in(result, *UNTRAINED):
         terminal.say("This model diverged or stayed at chance: do not use it.")
+    for picture in sorted(out.glob("*.png")):
+        terminal.say(f"See what the method draws in {picture}.")
     terminal.say(f"The run is in {place}, and its SavedModel in {out / 'savedmodel' / '1'}.")
 
 

@@ -53,8 +53,10 @@ class OperatingPoint:
         if self.threshold is None:
             support = f"at most {percent(self.best)}" if self.best else "not even 50%"
             return f"{aim} is out of reach, so no image is answered: {evidence} support {support}."
-        rule = f"For {aim}, an answer needs a confidence of {self.threshold:.3f}, which {percent(self.answered)} reach."
-        return f"{rule} It was set on {evidence}{_BASES[self.basis][1]}."
+        return (
+            f"For {aim}, an answer needs a confidence of {self.threshold:.3f}, which {percent(self.answered)} of the "
+            f"images reach. It was set on {evidence}{_BASES[self.basis][1]}."
+        )
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Summary(Standings):
             cells = [self._entry(recipe, target) for target in self.targets]
             gain = "" if recipe == self.baseline else self.difference(recipe, self.baseline).as_difference()
             rows.append([recipe, *cells, str(Estimate(list(self.averages(recipe).values()))), gain])
-        return rows
+        return rows if len(self.recipes) > 1 else [row[:-1] for row in rows]
 
     def notes(self) -> list[str]:
         seeds = len({cell.seed for cell in self.sweep.cells})

@@ -69,7 +69,7 @@ def duplicate_findings(pictures: Iterable[Hashable], rows: Iterable[Row]) -> Ite
             lambda same: len({fold(row.label) for row in same}) > 1,
         ),
         "copies_unsplit": (
-            "in one domain: {}. dgtf's own split keeps each on one side.",
+            "in one domain: {}. They do no harm: dgtf's own split keeps a picture and its copies together.",
             lambda same: {(row.domain, row.split) for row in same} == {(same[0].domain, "")},
         ),
     }
