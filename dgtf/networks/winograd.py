@@ -26,10 +26,10 @@ class WinogradConv2D(keras.layers.Conv2D):
             return super().call(inputs)
         if self._suits(inputs):
             outputs = convolve(inputs, tf.convert_to_tensor(self.kernel))
-        elif self.compute_dtype == "float32":
-            outputs = self.convolution_op(inputs, self.kernel)
         elif self._suits_patches(inputs):
             outputs = patches.convolve(inputs, tf.convert_to_tensor(self.kernel), self.strides)
+        elif self.compute_dtype == "float32":
+            outputs = self.convolution_op(inputs, self.kernel)
         else:
             return super().call(inputs)
         # Not `bias_add`: in float32, oneDNN would fuse its gradient into the kernel's, which then takes twice as long.
@@ -66,7 +66,12 @@ class WinogradConv2D(keras.layers.Conv2D):
         """As a ResNet's deeper convolutions with a stride do."""
         form = (self.dilation_rate, self.groups, self.padding)
         is_plain = form == ((1, 1), 1, "valid") and None not in inputs.shape[1:]
-        return hardware.has_bfloat16() and is_plain and self.strides != (1, 1) and inputs.shape[-1] >= 64
+        is_wide = (
+            inputs.shape[-1] >= 128
+            if self.compute_dtype == "float32"
+            else inputs.shape[-1] >= 64 and hardware.has_bfloat16()
+        )
+        return is_plain and is_wide and self.strides != (1, 1)
 
 
 def _is_the_faster_way() -> bool:

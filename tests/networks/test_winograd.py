@@ -81,6 +81,17 @@ def test_the_gradient_by_patches_is_the_direct_one_to_two_derivatives(size, stri
         assert np.linalg.norm(found - direct) < 2e-5 * np.linalg.norm(direct)
 
 
+def test_a_wide_layer_with_a_stride_has_the_gradients_of_keras_own(monkeypatch):
+    monkeypatch.setattr(winograd, "_is_the_faster_way", lambda: True)
+    layer, maps = winograd.WinogradConv2D(8, 3, strides=2), keras.random.normal((2, 9, 9, 128), seed=0)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(maps)
+        losses = [tf.reduce_sum(layer(maps, training=each) ** 2) for each in (True, False)]
+    assert layer._suits_patches(maps)
+    for found, expected in zip(*(tape.gradient(loss, [maps, *layer.weights]) for loss in losses), strict=True):
+        assert np.linalg.norm(found - expected) < 2e-5 * np.linalg.norm(expected)
+
+
 @pytest.mark.skipif(not hardware.has_bfloat16(), reason="needs bfloat16 in hardware")
 def test_in_bfloat16_a_layer_with_a_stride_has_the_gradient_of_keras_own(monkeypatch):
     monkeypatch.setattr(winograd, "_is_the_faster_way", lambda: True)
