@@ -87,7 +87,7 @@ def _upgraded_method(method: Table, inherited: Any, *, is_stored: bool) -> Table
         new = _without(new, stale) | {"networks": "light"}
     elif is_retired and inherited.get("name") != "vdn":  # The paper's were the defaults.
         new = _PAPER | new
-    return new | {"reconstruction": "pixels"} if new.get("reconstruction") == "rms" else new
+    return _without(new, {"reconstruction": "rms"})
 
 
 def _upgraded_optimizer(item: tuple[str, Any]) -> tuple[str, Any]:

@@ -35,7 +35,7 @@ def scores(names: Sequence[str]) -> list[list[str]]:
     targets = sorted({run["target"] for run in runs})
     lines = [["Recipe", *targets, "Average", "Published"]]
     for recipe in dict.fromkeys(run["recipe"] for run in runs):
-        key = f"target_{load_recipe(recipe).train.metric}"
+        key = f"target_{load_recipe(recipe.partition('+')[0]).train.metric}"
         own = {(run["target"], run["seed"]): 100 * float(run[key]) for run in runs if run["recipe"] == recipe}
         seeds = sorted({seed for _, seed in own})
         cells = [[own[target, seed] for seed in seeds if (target, seed) in own] for target in targets]

@@ -236,6 +236,19 @@ def test_the_papers_critics_move_on_every_fifth_step():
     assert moved == [*[list(NETWORKS[:4])] * 4, list(NETWORKS), list(NETWORKS[:4])]
 
 
+@pytest.mark.parametrize(("is_trained", "expected"), [(False, "pixels"), (True, "perceptual")])
+def test_only_a_trained_encoder_judges_the_rebuilt_images_and_a_saved_model_keeps_the_choice(
+    is_trained, expected, tmp_path
+):
+    classifier = tiny_classifier()
+    classifier(random_batch()[0]["images"], training=is_trained)
+    method = dgtf.VDN(classifier, num_domains=3, **TINY_VDN)
+    method.save(tmp_path / "method.keras")
+    loaded = keras.saving.load_model(tmp_path / "method.keras")
+    assert (method.settings.reconstruction, loaded.settings.reconstruction) == (expected, expected)
+    np.testing.assert_array_equal(flat(loaded.weights), flat(method.weights))
+
+
 def test_only_real_images_shape_batch_norm_statistics_and_the_perceptual_network_never_moves():
     method = make(reconstruction="perceptual")
     erm = dgtf.ERM(tiny_classifier())

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from dgtf.augment.noise import batch_size
 from dgtf.errors import InputError
+from dgtf.keras_internals import all_layers
 from dgtf.methods.catalogue import register_method
 from dgtf.methods.vdn import light, paper
 from dgtf.methods.vdn import losses as vdn_losses
@@ -230,7 +231,11 @@ class VDN(Method):
             self.log_variance.build((None, *content_shape))
         if settings.posterior:
             self.style_encoder, self.generator, self.image_critic = self.drawing_networks(size, content_shape)
-        if settings.posterior and settings.reconstruction == "perceptual":
+        if settings.reconstruction == "auto":
+            # Settled here, so that a saved model, whose classifier is rebuilt empty, gets the same networks.
+            chosen = "perceptual" if self._encoder_is_pretrained() else "pixels"
+            self.settings = settings.model_copy(update={"reconstruction": chosen})
+        if settings.posterior and self.settings.reconstruction == "perceptual":
             self.perceptual = self.classifier.frozen_copy_up_to(self.split)
 
     def drawing_networks(self, size: tuple[int, int], content_shape: tuple[int, ...]) -> tuple[keras.Model, ...]:
@@ -251,6 +256,13 @@ class VDN(Method):
         side = max(self.classifier.image_size[0] // self.design.stride, self.design.least_side)
         fine = [name for name in stages if shapes[name][0] >= side]
         return fine[-1] if fine else stages[0]
+
+    def _encoder_is_pretrained(self) -> bool:
+        """As far as its batch norm shows. Through random features, G learns to draw worse than through pixels."""
+        layers = (layer for stage in self.classifier.stages_up_to(self.split) for layer in all_layers(stage))
+        return any(
+            isinstance(each, keras.layers.BatchNormalization) and each.moving_mean.numpy().any() for each in layers
+        )
 
     def auxiliary_groups(self) -> dict[str, tuple[Callable[[], keras.Optimizer], list[keras.Variable]]]:
         def weights_of(*names: str) -> list[keras.Variable]:

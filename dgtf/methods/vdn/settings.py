@@ -16,7 +16,7 @@ class VDNSettings(MethodSettings):
 
     regularizer: Literal["adversarial", "reparameterized", "none"] = "adversarial"
     posterior: bool = True
-    reconstruction: Literal["pixels", "perceptual"] = "pixels"
+    reconstruction: Literal["auto", "pixels", "perceptual"] = "auto"
     reg_weight: Weight = 0.1
     rec_weight: Weight = 1.0
     gan_weight: Weight = 0.05
