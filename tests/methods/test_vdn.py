@@ -5,6 +5,7 @@ import tensorflow as tf
 from scipy.special import log_softmax
 
 import dgtf
+from dgtf.methods.vdn import light
 from dgtf.methods.vdn import losses as vdn_losses
 from dgtf.recipe.loading import load_recipe
 from dgtf.stepping.batch import Batch
@@ -143,6 +144,22 @@ def test_the_losses_match_a_direct_computation_on_the_perturbed_images(monkeypat
     assert {name: float(term) for name, term in all_terms(method).items()} == pytest.approx(expected, abs=1e-4)
     unexplained = np.mean((rebuilt - images) ** 2) / images.var((1, 2)).mean()
     assert float(vdn_losses.unexplained_share(images, rebuilt)) == pytest.approx(unexplained, rel=1e-3)
+
+
+def test_of_large_images_a_random_quarter_is_rebuilt_and_restyled(monkeypatch):
+    method = make(batch_norm=False, regularizer="none")
+    monkeypatch.setattr(light, "SMALL_SIDE", 8)
+    partners, some = np.roll(np.arange(12), 1), [7, 0, 4]
+    images = random_batch()[0]["images"]
+    chosen = method._rows_to_compare(tf.constant(images)).numpy()
+    assert len(set(chosen)) == len(chosen) == 3
+    monkeypatch.setattr(method, "_partners_from_other_domains", lambda domains: tf.constant(partners))
+    monkeypatch.setattr(method, "_rows_to_compare", lambda images: tf.constant(some))
+    own, other = images[some], images[partners[some]]
+    found, content, lender = map(method.encode_content, (method.swap_styles(own, other), own, other))
+    terms = all_terms(method)
+    assert float(terms["rec"]) == pytest.approx(np.sqrt(np.mean((method.swap_styles(own, own) - own) ** 2)) / 127.5)
+    assert float(terms["restyle"]) == pytest.approx(float(vdn_losses.restyling_error(found, content, lender)), 1e-4)
 
 
 def test_the_papers_prior_and_perceptual_loss_match_a_direct_computation(monkeypatch):

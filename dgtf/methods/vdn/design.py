@@ -27,6 +27,7 @@ class Design:
     generator_optimizer: Callable[[], keras.Optimizer]
     critic_optimizer: Callable[[], keras.Optimizer]
     restyle_weight: float  # The paper has no such loss.
+    compared_share: float  # Of a batch of large images, for `rec` and `restyle`.
     critic_every: int
     penalises_slope: bool  # Whether Dx has an R1 penalty.
     remedy: str  # For a G that does not learn.

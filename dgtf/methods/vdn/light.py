@@ -13,6 +13,7 @@ from dgtf.methods.vdn.design import Design
 from dgtf.methods.vdn.layers import LeakyReLU, Stateless, bounded, conv, doublings, image_input, resampled
 from dgtf.methods.vdn.losses import channel_statistics, spatial_mean
 
+SMALL_SIDE = 64
 _COLOUR_NUMBERS = 15
 
 
@@ -85,6 +86,7 @@ DESIGN = Design(
     generator_optimizer=partial(keras.optimizers.Adam, 3e-3, beta_1=0.8),
     critic_optimizer=partial(keras.optimizers.Adam, 1e-3, beta_1=0.5),  # As fast as a new G, they drive it to blanks.
     restyle_weight=0.5,
+    compared_share=0.25,
     critic_every=1,
     penalises_slope=False,
     remedy="Lower method.gan_weight, or raise method.warmup_steps.",
@@ -93,7 +95,7 @@ DESIGN = Design(
 
 def _embed_patches(x: Any, filters: int) -> Any:
     """A first layer that is cheap on a photograph, and still sees every pixel."""
-    side = 4 if min(x.shape[1:3]) > 64 else 2
+    side = 4 if min(x.shape[1:3]) > SMALL_SIDE else 2
     return layers.Conv2D(filters, side, side)(x)
 
 

@@ -39,10 +39,10 @@ def root_mean_square(errors: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(tf.reduce_mean(tf.square(errors)) + 1e-8)
 
 
-def restyling_error(found: tf.Tensor, content: tf.Tensor, partners: tf.Tensor) -> tf.Tensor:
-    """How far `found` is from `content` with its partner's channel means and deviations (Huang and Belongie, 2017)."""
-    mean, deviation = channel_statistics(content)
-    wanted = (content - mean) * (tf.gather(deviation, partners) / deviation) + tf.gather(mean, partners)
+def restyling_error(found: tf.Tensor, content: tf.Tensor, lender: tf.Tensor) -> tf.Tensor:
+    """How far `found` is from `content` with `lender`'s channel means and deviations (Huang and Belongie, 2017)."""
+    (mean, deviation), (new_mean, new_deviation) = channel_statistics(content), channel_statistics(lender)
+    wanted = (content - mean) * (new_deviation / deviation) + new_mean
     return root_mean_square(found - wanted) / root_mean_square(content - tf.reduce_mean(content))
 
 

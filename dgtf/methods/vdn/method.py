@@ -32,8 +32,8 @@ class VDNLosses(Losses):
     """With what the critics' loss and the logs reuse of the pass."""
 
     images: tf.Tensor | None = None
-    rebuilt: tf.Tensor | None = None
     swap_scores: tf.Tensor | None = None
+    unexplained: tf.Tensor | None = None
 
 
 @register_method("vdn")
@@ -71,7 +71,7 @@ class VDN(Method):
         if self.group("critic")[1]:
             self.every(self.design.critic_every, update_critics)
         if self.settings.posterior:
-            self.log(unexplained=vdn_losses.unexplained_share(losses.images, losses.rebuilt))
+            self.log(unexplained=losses.unexplained)
         return self.finish_step(batch, loss, losses)
 
     def compute_losses(self, batch: Batch) -> VDNLosses:
@@ -88,20 +88,25 @@ class VDN(Method):
             return VDNLosses(terms, logits)
 
         style, partners = self.style_encoder(images), self._partners_from_other_domains(batch.domains)
-        rebuilt = self.generator([content, style])
+        some = self._rows_to_compare(images)
+        originals, rebuilt = tf.gather(images, some), self.generator([tf.gather(content, some), tf.gather(style, some)])
         swapped = self.generator([content, tf.gather(style, partners)])
         swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
-        terms["rec"] = self._distance(images, rebuilt)
+        terms["rec"] = self._distance(originals, rebuilt)
         terms["gan"] = -tf.reduce_mean(swap_scores)
         if self.design.restyle_weight:
-            found, own = (tf.cast(each, self.dtype) for each in (self._content_by_fixed_encoder(swapped), content))
-            terms["restyle"] = vdn_losses.restyling_error(found, tf.stop_gradient(own), partners)
+            found = tf.cast(self._content_by_fixed_encoder(tf.gather(swapped, some)), self.dtype)
+            own, lender = (
+                tf.cast(tf.stop_gradient(tf.gather(content, rows)), self.dtype)
+                for rows in (some, tf.gather(partners, some))
+            )
+            terms["restyle"] = vdn_losses.restyling_error(found, own, lender)
         if settings.swap_weight:
             # Only real images are seen at test time, so only they shape the batch-norm statistics.
             with self.sandbox("swapped"):
                 swapped_logits = self.classifier(tf.stop_gradient(swapped), training=True)
             terms["task_swapped"] = self.task_loss(batch, swapped_logits)
-        return VDNLosses(terms, logits, images, rebuilt, swap_scores)
+        return VDNLosses(terms, logits, images, swap_scores, vdn_losses.unexplained_share(originals, rebuilt))
 
     def compute_critic_losses(self, batch: Batch, losses: VDNLosses) -> dict[str, tf.Tensor]:
         """What the two critics descend."""
@@ -176,6 +181,11 @@ class VDN(Method):
         """For each image, the position of a random one of another domain, if the batch has any."""
         is_other = tf.cast(domains[:, None] != domains, tf.float32)
         return tf.argmax(is_other + self.noise.uniform([batch_size(domains)] * 2), axis=1, output_type=tf.int32)
+
+    def _rows_to_compare(self, images: tf.Tensor) -> tf.Tensor:
+        """For `rec` and `restyle`. Each position of a map teaches G, so a few photographs are enough."""
+        is_large = min(self.classifier.image_size) > light.SMALL_SIDE
+        return self.noise.some(images, self.design.compared_share) if is_large else tf.range(batch_size(images))
 
     def _estimate_divergence(self, content: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
         codes, prior = self.design.codes_and_prior(tf.reduce_mean(tf.cast(content, self.dtype), [1, 2]), self.noise)

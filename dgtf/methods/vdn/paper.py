@@ -92,6 +92,7 @@ DESIGN = Design(
     generator_optimizer=_RMSPROP,
     critic_optimizer=_RMSPROP,
     restyle_weight=0.0,
+    compared_share=1.0,
     critic_every=5,
     penalises_slope=True,
     remedy='The default, networks = "light", learns in a few hundred steps.',
