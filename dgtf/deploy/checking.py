@@ -73,11 +73,12 @@ class Checker:
         self._expected: dict[Path, np.ndarray] = {}
 
     @classmethod
-    def short(cls, keras: Model, rows: Index, measured: np.ndarray) -> Self:
-        """For when the Keras model's probabilities of all the rows are known."""
+    def short(cls, keras: Model, rows: Index, measured: np.ndarray | None) -> Self:
+        """For a model that has just been scored. `measured` has its exact probabilities of all the rows, if known."""
         places = evenly_spaced(len(rows), _SHORT_SAMPLE)
         checker = cls(keras, rows[places])
-        checker._expected = dict(zip(checker.rows.files, measured[places], strict=True))
+        if measured is not None:
+            checker._expected = dict(zip(checker.rows.files, measured[places], strict=True))
         return checker
 
     def compare(self, exported: Model, quantize: str | None) -> Comparison:

@@ -124,17 +124,19 @@ class Publisher:
         self.classifier, self.result, self.recipe, self.validation = classifier, result, recipe, validation
         self.keras, self.point = KerasModel(classifier), point
 
-    def savedmodel(self, base: Path, reference: Reference, measured: np.ndarray | None = None) -> Export:
-        """`measured` has the probabilities of all the validation images, if they are known: a short check will do."""
-        rows = self.validation
-        checker = Checker(self.keras, rows) if measured is None else Checker.short(self.keras, rows, measured)
+    def savedmodel(
+        self, base: Path, reference: Reference, measured: np.ndarray | None = None, *, short: bool = False
+    ) -> Export:
+        """`measured` has the probabilities of all the validation images. With those, the check is always `short`."""
+        rows, short = self.validation, short or measured is not None
+        checker = Checker.short(self.keras, rows, measured) if short else Checker(self.keras, rows)
         # TF Serving ignores folders whose names are not numbers, so it never sees this one.
         with files.scratch(base) as staged:
             write_savedmodel(self.classifier, staged, reference, self.point, self._description(None))
             if needs_xla((exported := SavedModel(staged)).graph.graph_def):
                 raise RunError("The export was not published: a layer of it needs XLA, which TF Serving turns off.")
             compared = _passed(checker.compare(exported, None), None)
-            latency = checker.latency_ms(exported) if measured is None else math.nan
+            latency = math.nan if short else checker.latency_ms(exported)
             done = self._document(staged, staged / "assets.extra", "SavedModel", None, compared, latency)
             write_arrays(staged / "assets.extra" / REFERENCE, reference)
             with FileLock(base / ".lock"):

@@ -3,6 +3,7 @@
 On a CPU those are faster than the batched products that Keras writes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -27,17 +28,22 @@ class SelfAttention(keras.layers.MultiHeadAttention):
 @keras.saving.register_keras_serializable("dgtf")
 class TokenDense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        outputs = _projected(inputs, self)
-        if self.activation is keras.activations.gelu:  # In the form that TFLite knows.
-            return (outputs * 0.5) * (tf.math.erf(outputs * 0.5**0.5) + 1)
-        return self.activation(outputs)
+        return _projected(inputs, self, _gelu if self.activation is keras.activations.gelu else self.activation)
 
 
-def _projected(tokens: tf.Tensor, dense: Any) -> tf.Tensor:
-    width = tokens.shape[-1]
+def _projected(tokens: tf.Tensor, dense: Any, activation: Callable = keras.activations.linear) -> tf.Tensor:
+    width, bias = tokens.shape[-1], tf.reshape(dense.bias, [-1])
     rows = tf.reshape(tokens, [-1, width]) @ tf.reshape(dense.kernel, [width, -1])
-    # The bias comes after the reshape, or oneDNN would fuse it into a product that takes a quarter longer.
-    return tf.reshape(rows, [-1, _length(tokens), rows.shape[-1]]) + tf.reshape(dense.bias, [-1])
+    shape = [-1, _length(tokens), rows.shape[-1]]
+    # oneDNN fuses whatever comes before the reshape into the product. In float32, that can take a quarter longer.
+    if rows.dtype == tf.bfloat16:
+        return tf.reshape(activation(tf.nn.bias_add(rows, bias)), shape)
+    return activation(tf.reshape(rows, shape) + bias)
+
+
+def _gelu(x: tf.Tensor) -> tf.Tensor:
+    """In float32, in the form that TFLite knows."""
+    return tf.nn.gelu(x) if x.dtype == tf.bfloat16 else (x * 0.5) * (tf.math.erf(x * 0.5**0.5) + 1)
 
 
 def _length(tokens: tf.Tensor) -> Any:

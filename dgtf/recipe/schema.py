@@ -187,7 +187,7 @@ class Recipe(Settings):
         data, train = self.data, self.train
         asked = {f"data.{key}": getattr(data, key) != DataSettings.model_fields[key].default for key in _VARYING}
         asked |= {"method": self.method.name != "erm", "train.steps": train.steps > 0}
-        asked |= {"train.select": train.select != "last", "train.precision": train.precision.startswith("mixed")}
+        asked |= {"train.select": train.select != "last"}
         if keys := [key for key, is_asked in asked.items() if is_asked]:
             raise ValueError(
                 f"A probe takes no steps, and sees each image once as it is, so it cannot use {abridge(keys)}. "

@@ -123,8 +123,11 @@ class Recorder:
         if exports:
             point = evidence.validation.thresholds().at(USUAL_AIM)
             publisher = Publisher(classifier, result, self.recipe.values(), trainer.validation.index, point)
+            # A probe in half precision has the served model's labels, but not quite its probabilities.
+            is_exact = is_float32 or not self.recipe.train.probe_only
+            measured = evidence.validation.probabilities if is_exact else None
             with progress.task("Exporting", 1):
-                publisher.savedmodel(run.path / "savedmodel", evidence.reference, evidence.validation.probabilities)
+                publisher.savedmodel(run.path / "savedmodel", evidence.reference, measured, short=True)
         files.write_json(run.result_file, {**result, "processor_seconds": trainer.processor_seconds})
         files.remove(run.checkpoints)
         return run.result

@@ -95,9 +95,11 @@ class Trainer:
         return [*self.method.weights, *states, *self.selection.variables]
 
     def _new_observer(self, classifier: Classifier) -> Observe:
-        if self.recipe.train.probe_only:
-            return CachedObserver(classifier, last_layer(classifier)[0])
-        return Observer(classifier)
+        return self._probe_observer if self.recipe.train.probe_only else Observer(classifier)
+
+    @cached_property
+    def _probe_observer(self) -> CachedObserver:
+        return CachedObserver(self.method.classifier, last_layer(self.method.classifier)[0])
 
     @cached_property
     def _evaluate(self) -> Logits | Observe:
@@ -172,7 +174,7 @@ class Trainer:
         examples = self._validation_sample() or self._validation_inputs
         is_shipped = self.step == self.recipe.train.steps and self.recipe.train.select == "last" and not self._stored
         evaluate = self._evaluate
-        if is_shipped and self.method.compute_dtype != "float32":
+        if is_shipped and self.method.compute_dtype != "float32" and not self.recipe.train.probe_only:
             evaluate = Observer(float32_copy(self.method.classifier))
         logits = evaluate(examples, "Validating")
         if isinstance(logits, Outputs):
@@ -194,7 +196,7 @@ class Trainer:
         return self.validation[rows[evenly_spaced(len(rows), size)]] if size < len(rows) else None
 
     def _probe_everything(self, layer: keras.layers.Dense, _: object) -> None:
-        train, embedding = self.train, self.observer(self.method.classifier)(self.train, "Embedding").embedding
+        train, embedding = self.train, self._probe_observer.embedding(self.train)
         weights = weights_as_in_batches(
             train.index.domains, train.labels, balance_classes=self.recipe.data.balance_classes
         )

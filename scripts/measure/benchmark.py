@@ -2,7 +2,7 @@
 
 digits4, pacs, dinov2, pacs224   Training, beside PyTorch. pacs224 is for a GPU
 inference      `predict` on files with ResNet-18 at 224 px, beside training and PyTorch
-embedding      The same with DINOv2-small at 154 px, and also one image at a time, and in TFLite
+embedding      The same with DINOv2-small at 154 px, and also a probe's embedding, single images, and TFLite
 host           The input pipeline at 224 px and the averaging of weights, beside a step of ResNet-18
 probe          `train --recipe custom_probe --target all` on --data, and again with its embeddings cached
 overhead       What a run of pacs_erm spends outside training, beside --before
@@ -131,7 +131,7 @@ class Benchmark:
         self._predicting("ResNet-18, 224 px", "pacs_erm", "train")
 
     def embedding(self) -> None:
-        self._predicting("DINOv2-small, 154 px", "custom_probe", "singly", "float32", "int8")
+        self._predicting("DINOv2-small, 154 px", "custom_probe", "embed", "singly", "float32", "int8")
 
     def _predicting(self, title: str, name: str, *others: str) -> None:
         recipe = load_recipe(self._recipe(name, self._sample), {"data.dataset": "own"})
@@ -146,6 +146,7 @@ class Benchmark:
             ]
             tasks: dict[str, tuple] = {
                 "train": ("Training", ours, ("train", 2), 2 * recipe.train.batch_size),
+                "embed": ("Embedding for a probe", ours, ("embed", paths), PREDICTED),
                 "singly": ("One image at a time", ours, ("predict_singly", paths[:16]), 16),
                 "float32": ("TFLite, float32", ours, ("predict_lite", paths[:32], None), 32),
                 "int8": ("TFLite, int8", ours, ("predict_lite", paths[:32], "int8"), 32),
@@ -159,6 +160,9 @@ class Benchmark:
         own = speeds["dgtf"][1:]
         rows = [[name, f"{statistics.median(each[1:]):.1f}", ratio(own, each[1:])] for name, each in speeds.items()]
         print(markdown_table([[title, f"Images/s, {self.clock} time", "dgtf's predict over it"], *rows]))
+        if "embed" in others and rivals:
+            embedding, best = speeds[tasks["embed"][0]][1:], rivals[-1].name
+            print(f"Embedding over {best}: {ratio(embedding, speeds[best][1:])}\n")
 
     def host(self) -> None:
         values = {"data.dataset": "own", "data.crop_from": 1.0, "train.select": "average"}

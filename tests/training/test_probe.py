@@ -7,14 +7,15 @@ from sklearn.linear_model import LogisticRegression
 import dgtf
 from dgtf.data.batches import Examples
 from dgtf.data.opening import open_data
-from dgtf.evaluation.outputs import Observer
+from dgtf.evaluation.outputs import Observer, Outputs
+from dgtf.networks.precision import dtype_policy, float32_copy
 from dgtf.recipe.loading import load_recipe
 from dgtf.runs import Run
-from dgtf.training.building.embeddings import CachedObserver
+from dgtf.training.building.embeddings import CachedObserver, close_calls
 from dgtf.training.building.probing import last_layer, weights_as_in_batches
 from tests.helpers import CLASSES, command, tiny_classifier
 
-SMALL = {"model.backbone": "convnet", "model.width": 16, "data.image_size": 32}
+SMALL = {"model.backbone": "convnet", "model.width": 16, "data.image_size": 32, "train.precision": "float32"}
 
 
 @pytest.fixture
@@ -75,6 +76,39 @@ def test_a_probe_is_logistic_regression_and_an_ordinary_run(domains, tmp_path, e
     assert run.result["target_accuracy"] == dgtf.evaluate(run.path / "savedmodel", domains, target="red")["accuracy"]
     assert "with a fitted last layer" in dgtf.report(run.path).read_text("utf-8")
     assert dgtf.train(run.recipe_file, out=run.path, resume=True) == run.result
+
+
+def test_a_call_is_close_by_its_distance_to_the_boundary_whatever_the_scales():
+    angles = np.array([0.019, 0.021, -0.019, -0.5])
+    embedding = np.stack([np.cos(angles), np.sin(angles)], axis=1) * [[1], [5], [100], [1]]
+    for scale in (0.01, 30):
+        kernel = scale * np.array([[0, -1, 0], [1, 0, -1]])
+        assert close_calls(Outputs(embedding @ kernel, embedding, None, None), kernel).tolist() == [0, 2]
+
+
+def test_in_bfloat16_the_labels_are_those_of_float32_even_on_a_boundary(domains, embedded):
+    with dtype_policy("mixed_bfloat16"):
+        classifier = tiny_classifier()
+    examples = Examples.load(open_data(str(domains)), list(CLASSES), (12, 12), "stretch")
+    last, exact = last_layer(classifier)[0], Observer(float32_copy(classifier))(examples).embedding
+    # The direction in which the images differ least, so that rounding decides many of them.
+    direction = np.linalg.svd(exact - exact.mean(axis=0))[2][np.linalg.matrix_rank(exact, 1e-3) - 2]
+    kernel = np.outer(direction, [1, -1, 0])
+    bias = -exact.mean(axis=0) @ kernel - [0, 0, 9]
+    last.set_weights([kernel, bias])
+    served = (exact @ kernel + bias).argmax(axis=1)
+    assert ((cached(classifier).embedding(examples) @ kernel + bias).argmax(axis=1) != served).any()
+    np.testing.assert_array_equal(cached(classifier)(examples).logits.argmax(axis=1), served)
+    embedded.clear()
+    cached(classifier)(examples)
+    assert not embedded
+
+
+def test_a_probe_in_bfloat16_reports_the_score_of_its_export(domains, tmp_path):
+    overrides = SMALL | {"train.precision": "mixed_bfloat16"}
+    result = dgtf.train("custom_probe", data=domains, target="red", out=tmp_path / "run", overrides=overrides)
+    served = dgtf.evaluate(tmp_path / "run" / "savedmodel", domains, target="red")
+    assert (result["precision"], result["target_accuracy"]) == ("mixed_bfloat16", served["accuracy"])
 
 
 def test_holding_out_each_site_gives_the_table_and_its_report(domains, tmp_path, capsys):

@@ -29,7 +29,7 @@ def assemble(recipe: Recipe, classes: list[str], num_domains: int, replicas: int
     """
     data, train = recipe.data, recipe.train
     keras.utils.set_random_seed(train.seed)
-    with dtype_policy("float32" if train.probe_only else devices.choose_precision(train.precision)):
+    with dtype_policy(devices.choose_precision(train.precision)):
         classifier = BACKBONES[recipe.model.backbone](recipe.model, image_size=data.image_size, class_names=classes)
     classifier.resize = data.resize
     _warn_of_random_weights(recipe)

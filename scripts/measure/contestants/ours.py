@@ -62,6 +62,12 @@ class Contestant:
     def predict(self, paths: list[str]) -> None:
         list(self._model.predict(paths))
 
+    def embed(self, paths: list[str]) -> None:
+        """As a probe does. Random weights have no close calls, so they take the share that waste photos have."""
+        list(self._as_trained.predict(paths))
+        if self.trainer.method.compute_dtype != "float32":
+            self.predict(paths[::14])
+
     def predict_singly(self, paths: list[str]) -> None:
         for path in paths:
             list(self._model.predict(path))
@@ -82,6 +88,10 @@ class Contestant:
     @cached_property
     def _model(self) -> Predictor:
         return load(self._shipped)
+
+    @cached_property
+    def _as_trained(self) -> Predictor:
+        return load(self.trainer.method.classifier)
 
     def turn(self, steps: int) -> dict[str, float]:
         journal, size = self.trainer.journal, self.trainer.recipe.train.batch_size
