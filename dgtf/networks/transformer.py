@@ -4,10 +4,13 @@ On a CPU those are faster than the batched products that Keras writes.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from dgtf.networks.gelu import gelu
 
 
 @keras.saving.register_keras_serializable("dgtf")
@@ -27,8 +30,10 @@ class SelfAttention(keras.layers.MultiHeadAttention):
 
 @keras.saving.register_keras_serializable("dgtf")
 class TokenDense(keras.layers.Dense):
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return _projected(inputs, self, _gelu if self.activation is keras.activations.gelu else self.activation)
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if self.activation is keras.activations.gelu:
+            return _projected(inputs, self, partial(gelu, training=bool(training and self.trainable)))
+        return _projected(inputs, self, self.activation)
 
 
 def _projected(tokens: tf.Tensor, dense: Any, activation: Callable = keras.activations.linear) -> tf.Tensor:
@@ -39,11 +44,6 @@ def _projected(tokens: tf.Tensor, dense: Any, activation: Callable = keras.activ
     if rows.dtype == tf.bfloat16:
         return tf.reshape(activation(tf.nn.bias_add(rows, bias)), shape)
     return activation(tf.reshape(rows, shape) + bias)
-
-
-def _gelu(x: tf.Tensor) -> tf.Tensor:
-    """In float32, in the form that TFLite knows."""
-    return tf.nn.gelu(x) if x.dtype == tf.bfloat16 else (x * 0.5) * (tf.math.erf(x * 0.5**0.5) + 1)
 
 
 def _length(tokens: tf.Tensor) -> Any:
