@@ -145,7 +145,7 @@ class KerasModel:
 
     @cached_property
     def _probabilities(self) -> Callable[[np.ndarray], np.ndarray]:
-        return on_pixels(self.classifier.probabilities, self.classifier.image_size)
+        return on_pixels(self.classifier.probabilities, self.classifier)
 
 
 class SavedModel(ServedModel):

@@ -37,7 +37,7 @@ def write_savedmodel(
 
     @_traced([tf.TensorSpec([None, *size, 3], tf.uint8)])
     def features(images: tf.Tensor) -> Tensors:
-        return vars(observe.apart(never_alone(observe, tf.cast(images, tf.float32))))
+        return vars(observe.apart(never_alone(observe, classifier, tf.cast(images, tf.float32))))
 
     def labelled(found: Tensors) -> Tensors:
         probabilities = tf.nn.softmax(found["logits"] / classifier.temperature)

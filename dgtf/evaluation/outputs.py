@@ -79,7 +79,7 @@ class Observer:
 
     def __init__(self, classifier: Classifier) -> None:
         self._observation = Observation(classifier)
-        self._run = on_pixels(self._observation, classifier.image_size)
+        self._run = on_pixels(self._observation, classifier)
 
     def __call__(self, examples: Examples, title: str = "Evaluating") -> Outputs:
         parts = [np.zeros((0, self._observation.edges[-1]), np.float32)]

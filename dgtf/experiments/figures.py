@@ -187,7 +187,7 @@ class Figures:
         return examples.images.read(np.arange(len(examples))), examples.labels, examples.index.domains
 
     def _apply(self, function: Any, images: np.ndarray) -> np.ndarray:
-        run = on_pixels(function, self._classifier.image_size)
+        run = on_pixels(function, self._classifier)
         return np.concatenate([run(images[at : at + 32]) for at in range(0, len(images), 32)])
 
 

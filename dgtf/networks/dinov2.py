@@ -16,7 +16,7 @@ from dgtf.errors import InputError
 from dgtf.networks.classifier import Classifier
 from dgtf.networks.presets import imagenet_normalisation, keras_hub_backbone, logits_layer
 from dgtf.networks.tokens import LayerScale, PatchDropout, Tokens
-from dgtf.networks.transformer import SelfAttention, TokenDense
+from dgtf.networks.transformer import SelfAttention, TokenDense, TokenNorm
 from dgtf.settings.models import DINOv2Settings
 
 _PATCH = 14
@@ -72,7 +72,7 @@ def _block(x: Any, source: Any, name: str | None) -> Any:
 
 
 def _norm(name: str | None = None) -> keras.Layer:
-    return layers.LayerNormalization(epsilon=1e-6, name=name)
+    return TokenNorm(epsilon=1e-6, name=name)
 
 
 def _take_over(source: keras.Layer, layer: keras.Layer, *inputs: Any) -> Any:

@@ -4,13 +4,12 @@ On a CPU those are faster than the batched products that Keras writes.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from dgtf.networks.gelu import gelu
+from dgtf.networks import hardware, one_pass
 
 
 @keras.saving.register_keras_serializable("dgtf")
@@ -31,9 +30,24 @@ class SelfAttention(keras.layers.MultiHeadAttention):
 @keras.saving.register_keras_serializable("dgtf")
 class TokenDense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        if self.activation is keras.activations.gelu:
-            return _projected(inputs, self, partial(gelu, training=bool(training and self.trainable)))
-        return _projected(inputs, self, self.activation)
+        if self.activation is not keras.activations.gelu:
+            return _projected(inputs, self, self.activation)
+        if training and self.trainable and hardware.uses_cpu_kernels():
+            return _projected(inputs, self, one_pass.gelu)
+        return _projected(inputs, self, tf.nn.gelu if inputs.dtype == tf.bfloat16 else one_pass.plain_gelu)
+
+
+@keras.saving.register_keras_serializable("dgtf")
+class TokenNorm(keras.layers.LayerNormalization):
+    """Over the last axis, with a gain and a shift."""
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if not (training and hardware.uses_cpu_kernels()):
+            return super().call(inputs)
+        constants = (
+            tf.convert_to_tensor(each, self.dtype) for each in (self.gamma.value, self.beta.value, self.epsilon)
+        )
+        return one_pass.layer_norm(inputs, *constants)
 
 
 def _projected(tokens: tf.Tensor, dense: Any, activation: Callable = keras.activations.linear) -> tf.Tensor:

@@ -41,7 +41,7 @@ def train_domain_judge(run: Run, folder: Path, steps: int) -> Run:
 
 def in_batches(classifier: dgtf.Classifier, images: np.ndarray, *, up_to: str = "") -> np.ndarray:
     """The logits, or a stage's maps averaged over their positions."""
-    run = on_pixels((lambda x: classifier.up_to(up_to, x)) if up_to else classifier, classifier.image_size)
+    run = on_pixels((lambda x: classifier.up_to(up_to, x)) if up_to else classifier, classifier)
     outputs = (run(images[at : at + 32]) for at in range(0, len(images), 32))
     return np.concatenate([each.mean(axis=(1, 2)) if up_to else each for each in outputs])
 

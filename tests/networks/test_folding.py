@@ -35,7 +35,7 @@ def model(monkeypatch):
 def test_it_gives_what_the_model_gives_with_the_weights_of_the_moment(model, monkeypatch):
     monkeypatch.setattr(inference, "_VALUES_AT_ONCE", 1)
     run, optimizer = (
-        inference.on_pixels(model, IMAGES.shape[1:3]),
+        inference.on_arrays(model, model, IMAGES.shape[1:], np.uint8),
         make_optimizer(OptimizerSettings(), keras.Variable(0.0), 1),
     )
     changes = [

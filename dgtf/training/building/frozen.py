@@ -76,6 +76,6 @@ class StoredFeatures:
 
 
 def with_features(examples: Examples, classifier: Classifier, stage: str) -> Examples:
-    compute = on_arrays(partial(classifier.up_to, stage), examples.images.shape, examples.images.dtype)
+    compute = on_arrays(partial(classifier.up_to, stage), classifier, examples.images.shape, examples.images.dtype)
     stored: Any = StoredFeatures(examples, compute, classifier.feature_shapes[stage])
     return replace(examples, images=stored)
