@@ -293,7 +293,8 @@ def test_in_the_warm_up_the_generator_only_learns_to_draw(total_steps, step, sha
 @pytest.mark.parametrize("name", ["quickstart", "custom_vdn", "digits4_vdn", "pacs_vdn", "office_home_vdn"])
 def test_every_recipe_trains_what_the_class_is_with_no_settings(name):
     recipe, method = load_recipe(name), dgtf.VDN(tiny_classifier(), num_domains=3)
-    assert method.settings == recipe.method
+    assert dgtf.VDN.Settings() == recipe.method
+    assert method.settings == recipe.method.model_copy(update={"reconstruction": "pixels"})
     assert (recipe.method.regularizer, recipe.method.posterior, recipe.data.amplitude_mix) == ("adversarial", True, 1)
     for role, (default, _) in method.auxiliary_groups().items():
         wanted = recipe.train.auxiliary[role]
