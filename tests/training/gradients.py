@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import dgtf
 from dgtf.augment.noise import Noise, batch_size
+from dgtf.augment.palette import painted
 from tests.helpers import TINY_VDN, flat, random_batch, tiny_classifier
 
 SAMPLES = 12
@@ -18,8 +19,9 @@ METHODS = {
     "vdn": lambda classifier: dgtf.VDN(
         classifier, num_domains=3, networks="paper", reconstruction="perceptual", **TINY_VDN
     ),
+    # Each replica draws the noise on its own filters.
     "auglearn": lambda classifier: dgtf.AugLearn(
-        classifier, num_domains=3, inner_steps=1, neumann_terms=2, neumann_step=0.1, augmented_share=1.0
+        classifier, num_domains=3, inner_steps=1, neumann_terms=2, neumann_step=0.1, spread=0.0
     ),
 }
 
@@ -33,6 +35,11 @@ def noise_by_sample(self, shape=()):
 
 def neighbours(self, batch):
     return tf.bitwise.bitwise_xor(tf.range(batch_size(batch)), 1)
+
+
+def in_own_palette(drawn, neighbours):
+    """A neighbour would be from the replica's share."""
+    return painted(drawn, tf.roll(neighbours, -1, axis=0))
 
 
 def step(name, strategy):
@@ -60,6 +67,7 @@ def step(name, strategy):
         patch.object(Noise, "uniform", noise_by_sample),
         patch.object(Noise, "partners", neighbours),
         patch.object(dgtf.VDN, "_partners_from_other_domains", neighbours),
+        patch("dgtf.methods.auglearn.augmenter.painted", in_own_palette),
     ):
         data = strategy.distribute_datasets_from_function(share) if strategy.num_replicas_in_sync > 1 else None
         logs = method.fit(data or share(tf.distribute.InputContext()), steps_per_epoch=1, verbose=0, shuffle=False)
