@@ -8,7 +8,7 @@ import tensorflow as tf
 import dgtf
 from dgtf.methods.vdn import light, paper
 from dgtf.methods.vdn.layers import image_output
-from dgtf.networks.backbones import convnet
+from dgtf.networks.backbones import BACKBONES, convnet
 from dgtf.networks.precision import dtype_policy
 from dgtf.recipe.loading import load_recipe
 from dgtf.settings.models import ConvNetSettings
@@ -67,6 +67,13 @@ def test_on_small_images_a_narrower_generator_draws_from_finer_maps(size, split,
     method = dgtf.VDN(convnet(ConvNetSettings(), image_size=(size, size), class_names=list("01")), num_domains=3)
     first = next(layer for layer in method.generator.layers if isinstance(layer, keras.layers.Conv2D))
     assert (method.split, first.output.shape[1:]) == (split, (16, 16, width))
+
+
+@pytest.mark.parametrize(("size", "split"), [(96, "layer1"), (112, "layer2"), (224, "layer2")])
+def test_a_resnet_splits_as_in_the_paper_unless_its_maps_are_too_small(size, split):
+    settings = load_recipe("pacs_vdn", {"model.weights": ""}).model
+    classifier = BACKBONES["resnet18"](settings, image_size=(size, size), class_names=list("01"))
+    assert dgtf.VDN(classifier, num_domains=3, posterior=False).split == split
 
 
 def test_at_full_width_the_papers_networks_are_those_of_its_tables():

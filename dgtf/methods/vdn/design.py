@@ -19,8 +19,7 @@ class Design:
     content_critic: Callable[[int, int], keras.Model]
     codes_and_prior: Callable[[tf.Tensor, Noise], tuple[tf.Tensor, tf.Tensor]]  # The two sides that Dc tells apart.
 
-    stride: int  # The coarsest content that G can draw from.
-    least_side: int  # And the smallest.
+    least_side: int  # Of the smallest content that G can draw from.
     style_size: int
     style_share: float  # Ed's width over G's.
 

@@ -79,8 +79,7 @@ DESIGN = Design(
     image_critic,
     content_critic,
     codes_and_prior,
-    stride=4,
-    least_side=16,  # From 8x8 maps, swaps come out striped.
+    least_side=14,  # From 8x8 maps, swaps come out striped.
     style_size=16,
     style_share=1 / 3,
     generator_optimizer=partial(keras.optimizers.Adam, 3e-3, beta_1=0.8),

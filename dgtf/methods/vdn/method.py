@@ -23,6 +23,7 @@ from dgtf.stepping.checks import early_stages, warn_if_frozen
 from dgtf.stepping.method import Losses, Method
 
 _DESIGNS = {"light": light.DESIGN, "paper": paper.DESIGN}
+_STRIDE = 8  # Of the content, as in the paper. From finer maps, G keeps the texture and changes only colours.
 # A generator that still leaves this much of the images' variance after so many steps is not learning.
 _MOST_UNEXPLAINED, _STEPS_TO_LEARN = 0.8, 200
 
@@ -263,7 +264,7 @@ class VDN(Method):
         if self.settings.split != "auto":
             return early_stages(self.classifier, [self.settings.split])[0]
         stages, shapes = early_stages(self.classifier), self.classifier.feature_shapes
-        side = max(self.classifier.image_size[0] // self.design.stride, self.design.least_side)
+        side = max(self.classifier.image_size[0] // _STRIDE, self.design.least_side)
         fine = [name for name in stages if shapes[name][0] >= side]
         return fine[-1] if fine else stages[0]
 

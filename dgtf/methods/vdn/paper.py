@@ -85,7 +85,6 @@ DESIGN = Design(
     image_critic,
     content_critic,
     codes_and_prior,
-    stride=8,
     least_side=1,
     style_size=128,
     style_share=1 / 4,
