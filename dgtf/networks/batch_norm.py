@@ -1,5 +1,6 @@
 """Batch norm in one kernel: Keras's own is a dozen passes over memory."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -17,11 +18,15 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
             folds.watch(self)
             shift = folds.once(lambda: self.beta - self.moving_mean * self.gain())
             return tf.nn.bias_add(scaled(self.gain), shift)
-        if not (training and self.trainable) or self.dtype != "float32":
+        learns = training and self.trainable
+        # Exports are in float32, and keep Keras's plain operations.
+        if self.dtype != "float32" or (not learns and self.compute_dtype == "float32"):
             return super().call(inputs, training=training, mask=mask)
-        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-            tf.cast(inputs, self.compute_dtype), self.gamma.value, self.beta.value, epsilon=self.epsilon
-        )
+        arguments = tf.cast(inputs, self.compute_dtype), self.gamma.value, self.beta.value
+        fused = partial(tf.compat.v1.nn.fused_batch_norm, *arguments, epsilon=self.epsilon)
+        if not learns:
+            return fused(self.moving_mean.value, self.moving_variance.value, is_training=False)[0]
+        outputs, mean, variance = fused()
         for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving + (1 - self.momentum) * current)
         return outputs

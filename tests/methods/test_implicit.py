@@ -123,16 +123,25 @@ def test_hessian_products_pass_through_mixstyle_with_its_draws_and_statistics_fi
     assert product_error(loss, method.classifier.trainable_weights) < 1e-4
 
 
-def test_fused_batch_norm_has_the_second_derivative_of_keras_own():
+@pytest.mark.parametrize(
+    ("policy", "training", "tolerance"), [("float32", True, 1e-4), ("mixed_bfloat16", False, 0.02)]
+)
+def test_fused_batch_norm_has_the_values_and_second_derivative_of_keras_own(policy, training, tolerance):
     random = np.random.default_rng(0)
     x, direction = (tf.Variable(random.normal(size=(4, 5, 6, 3)).astype("float32")) for _ in range(2))
-    products = []
-    for layer in (FusedBatchNorm(), keras.layers.BatchNormalization()):
+    start, values, products = random.uniform(0.5, 2, (4, 3)), [], []
+    for layer in (FusedBatchNorm(dtype=policy), keras.layers.BatchNormalization()):
         layer.build(x.shape)
+        layer.set_weights(start)
+
+        def normalised(layer=layer):
+            return tf.cast(layer(tf.convert_to_tensor(x), training=training), tf.float32)
+
         weights = [x, layer.gamma, layer.beta]
-        curvature = second_derivative(lambda layer=layer: tf.reduce_sum(tf.sin(layer(x, training=True))), weights)
+        values.append([normalised()])
+        curvature = second_derivative(lambda: tf.reduce_sum(tf.sin(normalised())), weights)
         products.append(curvature([direction.value(), tf.ones(3), -tf.ones(3)], weights))
-    assert relative_error(*products) < 1e-4
+    assert max(relative_error(*values), relative_error(*products)) < tolerance
 
 
 def test_it_refuses_an_empty_series():
