@@ -67,6 +67,14 @@ def test_a_released_run_opens_and_answers_as_it_did(released, name):
         check_pictures(run.load_method(), then)
 
 
+@each_run({"0.2.0-models": ["auto", "coarse"]})
+def test_a_vdn_saved_from_python_keeps_its_split_and_its_generator(released, name):
+    method = keras.saving.load_model(released / f"{name}.keras")
+    assert method.split == {"auto": "fine"}.get(name, name)
+    with answers(released, name) as then:
+        check_pictures(method, then)
+
+
 @pytest.mark.slow
 @each_run(RESUMABLE)
 def test_a_released_checkpoint_resumes_to_the_weights_that_the_release_reached(released, name, caplog):

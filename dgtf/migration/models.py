@@ -1,6 +1,7 @@
 """VDN and AugLearn as releases up to 0.2.0 saved them. They answer and draw as they did, and train no further."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import keras
@@ -64,7 +65,10 @@ class RetiredVDN(_Retired, VDN):
 
     @property
     def design(self) -> Design:
-        return replace(light.DESIGN, least_side=1) if self.settings.networks == "light" else paper.DESIGN
+        if self.settings.networks != "light":
+            return paper.DESIGN
+        side = self.classifier.image_size[0]  # It split at stride 4, and unfolded patches of any size.
+        return replace(light.DESIGN, least_side=side // 4, generator=partial(light.generator, largest_patch=side))
 
     def drawing_networks(self, size: Size, content_shape: tuple[int, ...]) -> tuple[keras.Model, ...]:
         settings, design = self.settings, self.design

@@ -5,7 +5,6 @@ import tensorflow as tf
 from scipy.special import log_softmax
 
 import dgtf
-from dgtf.methods.vdn import light
 from dgtf.methods.vdn import losses as vdn_losses
 from dgtf.recipe.loading import load_recipe
 from dgtf.stepping.batch import Batch
@@ -146,13 +145,17 @@ def test_the_losses_match_a_direct_computation_on_the_perturbed_images(monkeypat
     assert float(vdn_losses.unexplained_share(images, rebuilt)) == pytest.approx(unexplained, rel=1e-3)
 
 
-def test_of_large_images_a_random_quarter_is_rebuilt_and_restyled(monkeypatch):
+@pytest.mark.parametrize(("side", "count"), [(64, 24), (112, 6), (224, 3)])
+def test_the_larger_the_images_the_fewer_are_compared(side, count):
+    method = dgtf.VDN(tiny_classifier((side, side)), num_domains=3, posterior=False)
+    chosen = method._rows_to_compare(tf.zeros([24, 1])).numpy()
+    assert len(set(chosen)) == len(chosen) == count
+
+
+def test_only_the_compared_images_are_rebuilt_and_restyled(monkeypatch):
     method = make(batch_norm=False, regularizer="none")
-    monkeypatch.setattr(light, "SMALL_SIDE", 8)
     partners, some = np.roll(np.arange(12), 1), [7, 0, 4]
     images = random_batch()[0]["images"]
-    chosen = method._rows_to_compare(tf.constant(images)).numpy()
-    assert len(set(chosen)) == len(chosen) == 3
     monkeypatch.setattr(method, "_partners_from_other_domains", lambda domains: tf.constant(partners))
     monkeypatch.setattr(method, "_rows_to_compare", lambda images: tf.constant(some))
     own, other = images[some], images[partners[some]]
@@ -160,6 +163,15 @@ def test_of_large_images_a_random_quarter_is_rebuilt_and_restyled(monkeypatch):
     terms = all_terms(method)
     assert float(terms["rec"]) == pytest.approx(np.sqrt(np.mean((method.swap_styles(own, own) - own) ** 2)) / 127.5)
     assert float(terms["restyle"]) == pytest.approx(float(vdn_losses.restyling_error(found, content, lender)), 1e-4)
+
+
+def test_the_light_perceptual_loss_also_counts_the_pixels():
+    method = make(batch_norm=False, regularizer="none", reconstruction="perceptual")
+    images = random_batch()[0]["images"]
+    rebuilt = method.swap_styles(images, images).numpy()
+    in_features = np.abs(method.perceptual(images) - method.perceptual(rebuilt)).mean()
+    in_pixels = np.sqrt(np.mean((images - rebuilt) ** 2)) / 127.5
+    assert float(all_terms(method)["rec"]) == pytest.approx(in_features + 0.3 * in_pixels, abs=1e-5)
 
 
 def test_the_papers_prior_and_perceptual_loss_match_a_direct_computation(monkeypatch):
@@ -294,7 +306,7 @@ def test_in_the_warm_up_the_generator_only_learns_to_draw(total_steps, step, sha
 def test_every_recipe_trains_what_the_class_is_with_no_settings(name):
     recipe, method = load_recipe(name), dgtf.VDN(tiny_classifier(), num_domains=3)
     assert dgtf.VDN.Settings() == recipe.method
-    assert method.settings == recipe.method.model_copy(update={"reconstruction": "pixels"})
+    assert method.settings == recipe.method.model_copy(update={"split": "early", "reconstruction": "pixels"})
     assert (recipe.method.regularizer, recipe.method.posterior, recipe.data.amplitude_mix) == ("adversarial", True, 1)
     for role, (default, _) in method.auxiliary_groups().items():
         wanted = recipe.train.auxiliary[role]

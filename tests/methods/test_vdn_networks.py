@@ -34,6 +34,17 @@ def test_whitened_patches_are_painted_with_the_styles_mean_and_covariance():
     np.testing.assert_allclose(np.cov(found.T), np.cov(wanted.T), atol=2e-3)
 
 
+@pytest.mark.parametrize("stride", [8, 16])
+def test_from_coarse_maps_a_flat_region_repeats_every_four_pixels_and_shows_no_wider_grid(stride):
+    content = np.zeros((1, 16, 16, 4))
+    content[:, 0] = 1
+    generator = light.generator((16 * stride, 16 * stride), content.shape[1:], 1, 8)
+    style = np.c_[np.zeros((1, 3)), np.eye(3).reshape(1, 9), np.zeros((1, 4))]
+    flat_region = generator([content, style]).numpy()[0, 8 * stride :, 8 * stride :][:8, :8]
+    assert flat_region.std() > 0
+    np.testing.assert_allclose(flat_region[:4, :4], flat_region[4:, 4:], atol=1e-3)
+
+
 @pytest.mark.parametrize("networks", ["light", "paper"])
 def test_however_far_its_critic_goes_reg_stays_bounded(networks):
     method = make(posterior=False, networks=networks)

@@ -1,4 +1,4 @@
-"""Has a release write the files that tests/test_released.py opens. As it stands it wrote 0.2.0.tar.xz.
+"""Has a release write the files that tests/test_released.py opens. As it stands it wrote those of 0.2.0.
 
 Fit it to a release's methods, and run it once:
 
@@ -12,6 +12,7 @@ from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
+import keras
 import numpy as np
 import tomli_w
 from PIL import Image
@@ -97,6 +98,8 @@ def write_all():
     images = np.stack([np.asarray(Image.open(f"images/{name}/top/0.png"), np.float32) for name in ("blue", "red")])
     for name in RUNS:
         write_run(name, images)
+    for name in ("vdn_paper", "vdn_guided", "auglearn_f", "auglearn_over_vdn"):  # Large, and like the others.
+        shutil.rmtree(Path("stopped", name))
     dgtf.export("finished/erm", "export")
     dgtf.export("finished/erm", "export", format="tflite")
     dgtf.adapt("finished/erm", data="images/red", labelled=True, out="adapted")
@@ -104,11 +107,23 @@ def write_all():
     main(["tune", "--recipe", "erm.toml", "--trials", "1", "--out", "tuning"])
 
 
+def write_models():
+    """Saved from Python, with stages at strides 4, 8 and 16. A run's recipe would have settled the split."""
+    x = inputs = keras.Input((32, 32, 3))
+    for name, stride in {"fine": 4, "coarse": 2, "last": 2}.items():
+        x = keras.layers.Conv2D(4, stride, stride, name=name)(x)
+    model = keras.Model(inputs, keras.layers.Dense(3)(keras.layers.GlobalAveragePooling2D()(x)))
+    images = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+    for split in ("auto", "coarse"):
+        settings = {**LIGHT, "split": split, "generator_width": 2}
+        method = dgtf.VDN(dgtf.Classifier.from_model(model, ["fine", "coarse", "last"]), num_domains=3, **settings)
+        method.save(f"{split}.keras")
+        np.savez(f"{split}.npz", images=images, swapped=method.swap_styles(images, images[::-1]))
+
+
 def pack(root, archive):
     for folder in {*root.rglob("logs"), *root.rglob("savedmodel")} - {root / "finished/erm/savedmodel"}:
         shutil.rmtree(folder)
-    for name in ("vdn_paper", "vdn_guided", "auglearn_f", "auglearn_over_vdn"):  # Large, and like the others.
-        shutil.rmtree(root / "stopped" / name)
     for path in [*root.glob("finished/*/*.png"), *root.rglob(".lock"), *root.rglob(".claim")]:
         path.unlink()
     for path in [*root.rglob("*.toml"), *root.rglob("*.json")]:
@@ -119,6 +134,7 @@ def pack(root, archive):
 
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        write_all()
-        pack(Path.cwd(), here / f"{dgtf.__version__}.tar.xz")
+    for suffix, write in {"": write_all, "-models": write_models}.items():
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            write()
+            pack(Path.cwd(), here / f"{dgtf.__version__}{suffix}.tar.xz")

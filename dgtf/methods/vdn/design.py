@@ -25,8 +25,9 @@ class Design:
 
     generator_optimizer: Callable[[], keras.Optimizer]
     critic_optimizer: Callable[[], keras.Optimizer]
+    pixel_weight: float  # Within a perceptual `rec`, which is nearly blind to tone.
     restyle_weight: float  # The paper has no such loss.
-    compared_share: float  # Of a batch of large images, for `rec` and `restyle`.
+    compared_share: Callable[[int], float]  # Of a batch, for `rec` and `restyle`, by the images' shorter side.
     critic_every: int
     penalises_slope: bool  # Whether Dx has an R1 penalty.
     remedy: str  # For a G that does not learn.

@@ -1,5 +1,6 @@
 """The networks of the light design: an Ed, G, Dx and Dc that learn in a few hundred steps."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from dgtf.methods.vdn.design import Design
 from dgtf.methods.vdn.layers import LeakyReLU, Stateless, bounded, conv, doublings, image_input, resampled
 from dgtf.methods.vdn.losses import channel_statistics, spatial_mean
 
-SMALL_SIDE = 64
+_SMALL_SIDE = 64
 _COLOUR_NUMBERS = 15
 
 
@@ -27,21 +28,30 @@ def style_encoder(size: tuple[int, int], style_size: int, width: int) -> keras.M
     return keras.Model(images, layers.Concatenate(dtype=dtype)([colours, texture]), name="style_encoder")
 
 
-def generator(size: tuple[int, int], content_shape: tuple[int, ...], style_size: int, width: int) -> keras.Model:
-    """Works at the content's resolution, and only at the end unfolds each position into a patch of pixels."""
+def generator(
+    size: tuple[int, int], content_shape: tuple[int, ...], style_size: int, width: int, largest_patch: int = 4
+) -> keras.Model:
+    """Works on coarse maps, and only at the end unfolds each position into a patch of pixels.
+
+    Each place in a patch has weights of its own, so large patches show as a grid.
+    """
     content, style = keras.Input(content_shape), keras.Input((_COLOUR_NUMBERS + style_size,))
     hidden = layers.Dense(128, activation="relu")(layers.Dense(128, activation="relu")(style))
 
     def from_style(count: int) -> Any:
         return layers.Dense(count, kernel_initializer="zeros")(hidden)
 
-    x = conv(StandardiseMaps()(content), width, 3)
-    for _ in range(2):
-        x = layers.Add()([x, conv(layers.ReLU()(Modulate()(x, from_style(2 * width))), width, 3)])
-    x = Modulate()(x, from_style(2 * width))
-    values = 3 * 4 ** doublings(content_shape, size)
+    def styled(x: Any) -> Any:
+        return Modulate()(x, from_style(2 * x.shape[-1]))
+
+    def block(x: Any) -> Any:
+        return layers.Add()([x, conv(layers.ReLU()(styled(x)), x.shape[-1], 3)])
+
+    x, side = block(block(conv(StandardiseMaps()(content), width, 3))), 2 ** doublings(content_shape, size)
+    while side > largest_patch:
+        x, side = block(conv(layers.UpSampling2D()(x), math.ceil(x.shape[-1] / 2), 3)), side // 2
     faint = keras.initializers.RandomNormal(stddev=0.003)
-    patches = layers.Conv2D(values, 3, padding="same", use_bias=False, kernel_initializer=faint)(x)
+    patches = layers.Conv2D(3 * side**2, 3, padding="same", use_bias=False, kernel_initializer=faint)(styled(x))
     pixels = Paint(dtype=keras.config.floatx())(patches, from_style(3), style)
     return keras.Model([content, style], resampled(pixels, size), name="generator")
 
@@ -73,6 +83,11 @@ def codes_and_prior(codes: tf.Tensor, _: Noise) -> tuple[tf.Tensor, tf.Tensor]:
     return codes, codes
 
 
+def compared_share(side: int) -> float:
+    """Each position of a map teaches G, so a few photographs are enough: a quarter at 112 px, an eighth at 224."""
+    return 28 / side if side > _SMALL_SIDE else 1.0
+
+
 DESIGN = Design(
     style_encoder,
     generator,
@@ -84,8 +99,9 @@ DESIGN = Design(
     style_share=1 / 3,
     generator_optimizer=partial(keras.optimizers.Adam, 3e-3, beta_1=0.8),
     critic_optimizer=partial(keras.optimizers.Adam, 1e-3, beta_1=0.5),  # As fast as a new G, they drive it to blanks.
+    pixel_weight=0.3,
     restyle_weight=0.5,
-    compared_share=0.25,
+    compared_share=compared_share,
     critic_every=1,
     penalises_slope=False,
     remedy="Lower method.gan_weight, or raise method.warmup_steps.",
@@ -94,7 +110,7 @@ DESIGN = Design(
 
 def _embed_patches(x: Any, filters: int) -> Any:
     """A first layer that is cheap on a photograph, and still sees every pixel."""
-    side = 4 if min(x.shape[1:3]) > SMALL_SIDE else 2
+    side = 4 if min(x.shape[1:3]) > _SMALL_SIDE else 2
     return layers.Conv2D(filters, side, side)(x)
 
 

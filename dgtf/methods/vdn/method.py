@@ -184,9 +184,8 @@ class VDN(Method):
         return tf.argmax(is_other + self.noise.uniform([batch_size(domains)] * 2), axis=1, output_type=tf.int32)
 
     def _rows_to_compare(self, images: tf.Tensor) -> tf.Tensor:
-        """For `rec` and `restyle`. Each position of a map teaches G, so a few photographs are enough."""
-        is_large = min(self.classifier.image_size) > light.SMALL_SIDE
-        return self.noise.some(images, self.design.compared_share) if is_large else tf.range(batch_size(images))
+        share = self.design.compared_share(min(self.classifier.image_size))
+        return self.noise.some(images, share) if share < 1 else tf.range(batch_size(images))
 
     def _estimate_divergence(self, content: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
         codes, prior = self.design.codes_and_prior(tf.reduce_mean(tf.cast(content, self.dtype), [1, 2]), self.noise)
@@ -215,10 +214,11 @@ class VDN(Method):
         return tf.reduce_sum(tf.cast(self.image_critic(images), self.dtype) * chosen, axis=-1)
 
     def _distance(self, images: tf.Tensor, rebuilt: tf.Tensor) -> tf.Tensor:
+        in_pixels = vdn_losses.root_mean_square((images - rebuilt) / 127.5)
         if self.settings.reconstruction == "pixels":
-            return vdn_losses.root_mean_square((images - rebuilt) / 127.5)
+            return in_pixels
         own, other = (tf.cast(self.perceptual(each, training=False), self.dtype) for each in (images, rebuilt))
-        return tf.reduce_mean(tf.abs(own - other))
+        return tf.reduce_mean(tf.abs(own - other)) + self.design.pixel_weight * in_pixels
 
     @property
     def design(self) -> Design:
@@ -242,11 +242,11 @@ class VDN(Method):
             self.log_variance.build((None, *content_shape))
         if settings.posterior:
             self.style_encoder, self.generator, self.image_critic = self.drawing_networks(size, content_shape)
-        if settings.reconstruction == "auto":
-            # Settled here, so that a saved model, whose classifier is rebuilt empty, gets the same networks.
-            chosen = "perceptual" if self._encoder_is_pretrained() else "pixels"
-            self.settings = settings.model_copy(update={"reconstruction": chosen})
-        if settings.posterior and self.settings.reconstruction == "perceptual":
+        if (reconstruction := settings.reconstruction) == "auto":
+            reconstruction = "perceptual" if self._encoder_is_pretrained() else "pixels"
+        # Settled, so that a saved model gets the same networks: its classifier is rebuilt empty, by any later release.
+        self.settings = settings.model_copy(update={"split": self.split, "reconstruction": reconstruction})
+        if settings.posterior and reconstruction == "perceptual":
             self.perceptual = self.classifier.frozen_copy_up_to(self.split)
 
     def drawing_networks(self, size: tuple[int, int], content_shape: tuple[int, ...]) -> tuple[keras.Model, ...]:
