@@ -135,6 +135,12 @@ def test_a_retired_design_is_reported_and_saved_again_and_its_recipe_trains_toda
         ),
         ('extends = "pacs_vdn_paper"\nmethod = {preset = "light"}', "pacs_vdn_paper", {"networks": "light"}),
         ('extends = "pacs_vdn_paper"\nmethod = {generator_width = 0}', "pacs_vdn_paper", {"generator_width": 256}),
+        ('extends = "pacs_vdn"\nmethod = {generator_width = 0}', "pacs_vdn", {}),
+        (
+            'extends = "pacs_vdn_paper"\nmethod = {reconstruction = "rms"}',
+            "pacs_vdn_paper",
+            {"reconstruction": "pixels"},
+        ),
     ],
 )
 def test_a_recipe_written_for_a_retired_design_keeps_only_its_authors_choices(tmp_path, caplog, text, name, chosen):
@@ -144,12 +150,15 @@ def test_a_recipe_written_for_a_retired_design_keeps_only_its_authors_choices(tm
 
 
 @pytest.mark.parametrize(
-    "text", ['extends = ["pacs_erm", "parts/vdn_paper"]', 'method = {name = "vdn", r1_weight = 1.0}']
+    ("text", "widths"),
+    [('extends = ["pacs_erm", "parts/vdn_paper"]', (128, 8)), ('method = {name = "vdn", r1_weight = 1.0}', (256, 64))],
 )
-def test_a_recipe_for_the_papers_networks_keeps_them(tmp_path, text):
+def test_a_recipe_for_the_papers_networks_keeps_them(tmp_path, text, widths):
     (tmp_path / "mine.toml").write_text(text)
     recipe = load_recipe(tmp_path / "mine.toml")
     assert (recipe.method.networks, recipe.method.gan_weight, recipe.data.amplitude_mix) == ("paper", 1, 0)
+    assert (recipe.method.generator_width, recipe.method.critic_width) == widths
+    assert recipe.method.reconstruction == "pixels"
 
 
 def test_a_stored_recipe_gets_todays_optimizers_with_todays_design(tmp_path):

@@ -12,7 +12,9 @@ log = logging.getLogger(__name__)
 Table = dict[str, Any]
 LAST_RELEASE = "dgtf 0.2.0"
 
-_PAPER: Table = {"name": "vdn", "networks": "paper", "reg_weight": 0.1, "gan_weight": 1.0, "warmup_steps": 0}
+# What the keys that remain had for defaults.
+_PAPER: Table = {"name": "vdn", "networks": "paper", "generator_width": 256, "critic_width": 64}
+_PAPER |= {"reconstruction": "pixels", "reg_weight": 0.1, "gan_weight": 1.0, "warmup_steps": 0}
 _PARTS: dict[str, str | Table] = {
     **{f"parts/vdn_{name}": "parts/vdn" for name in ("light", "compact", "guided")},
     **{f"parts/auglearn_{name}": "parts/auglearn" for name in ("cpu", "paper", "photos")},
@@ -78,16 +80,19 @@ def _upgraded_method(method: Table, inherited: Any, *, is_stored: bool) -> Table
     if name != "vdn":
         return method
     design = str(method.get("networks", method.get("preset", "")))
-    if new.get("generator_width") == 0:  # It stood for the width of the paper's Table 11.
-        new["generator_width"] = 256
+    new = _without(new, {"generator_width": 0, "reconstruction": "rms"})
     is_retired = is_stored or new != method or design in ("compact", "guided")
     if is_retired and design in _DESIGNS:
         is_ablation = method.get("posterior") is False or method.get("swap_weight") == 0
         stale = {key: value for key, value in _DESIGNS[design].items() if not (is_ablation and key == "regularizer")}
-        new = _without(new, stale) | {"networks": "light"}
-    elif is_retired and inherited.get("name") != "vdn":  # The paper's were the defaults.
+        return _without(new, stale) | {"networks": "light"}
+    if is_retired and inherited.get("name") != "vdn":
         new = _PAPER | new
-    return _without(new, {"reconstruction": "rms"})
+    if method.get("reconstruction") == "rms":
+        new["reconstruction"] = "pixels"
+    if method.get("generator_width") == 0 and (inherited | new).get("networks") == "paper":  # As in its Table 11.
+        new["generator_width"] = _PAPER["generator_width"]
+    return new
 
 
 def _upgraded_optimizer(item: tuple[str, Any]) -> tuple[str, Any]:

@@ -108,7 +108,7 @@ def write_all():
 
 
 def write_models():
-    """Saved from Python, with stages at strides 4, 8 and 16. A run's recipe would have settled the split."""
+    """Saved from Python, with stages at strides 4, 8 and 16: the runs' ConvNet cannot split beyond 4."""
     x = inputs = keras.Input((32, 32, 3))
     for name, stride in {"fine": 4, "coarse": 2, "last": 2}.items():
         x = keras.layers.Conv2D(4, stride, stride, name=name)(x)
