@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from dgtf.networks import folding
+from dgtf.networks import folding, hardware
 
 
 @keras.saving.register_keras_serializable("dgtf")
@@ -19,8 +19,9 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
             shift = folds.once(lambda: self.beta - self.moving_mean * self.gain())
             return tf.nn.bias_add(scaled(self.gain), shift)
         learns = training and self.trainable
-        # Exports are in float32, and keep Keras's plain operations.
-        if self.dtype != "float32" or (not learns and self.compute_dtype == "float32"):
+        # With moving statistics, the kernel only spares a CPU its casts. Exports keep Keras's plain operations.
+        is_faster = learns or (self.compute_dtype != "float32" and hardware.uses_cpu_kernels())
+        if self.dtype != "float32" or not is_faster:
             return super().call(inputs, training=training, mask=mask)
         arguments = tf.cast(inputs, self.compute_dtype), self.gamma.value, self.beta.value
         fused = partial(tf.compat.v1.nn.fused_batch_norm, *arguments, epsilon=self.epsilon)
