@@ -20,7 +20,7 @@ def palette(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def painted(drawings: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     """Each drawing with its channels standardised, and then mixed into its counterpart's palette, within -1..1.
 
-    The covariance is met only as far as the drawing's channels are uncorrelated, and nothing is clipped.
+    The covariance is met only as far as the drawing's channels are uncorrelated and its pixels need no clipping.
     """
     pixels, (mean, root) = planes(drawings), palette(planes(like))
     centred = pixels - tf.reduce_mean(pixels, 2, keepdims=True)

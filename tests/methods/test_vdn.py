@@ -96,6 +96,17 @@ def test_each_loss_reaches_exactly_the_networks_that_it_should(settings, expecte
     assert reached == expected
 
 
+def test_restyle_reaches_the_encoder_only_through_the_generator():
+    """The encoder reads the swap and sets its aim, and could otherwise lower the loss by going blind."""
+    method = make(regularizer="none", swap_weight=0)
+    entrance = next(layer for layer in method.generator.layers if isinstance(layer, keras.layers.Conv2D))
+    entrance.kernel.assign(tf.zeros_like(entrance.kernel))
+    with method.recording() as tape:
+        restyle = method.compute_losses(Batch.unpack(tensors(random_batch()))).terms["restyle"]
+    assert flat(tape.gradient(restyle, parts(method)["G"], None, "zero")).any()
+    assert not flat(tape.gradient(restyle, parts(method)["Ec"], None, "zero")).any()
+
+
 @pytest.mark.parametrize("networks", ["light", pytest.param("paper", marks=pytest.mark.slow)])
 def test_a_step_is_algorithm_1(networks):
     """Four networks descend the weighted sum, and the two critics ascend theirs."""
@@ -163,6 +174,13 @@ def test_only_the_compared_images_are_rebuilt_and_restyled(monkeypatch):
     terms = all_terms(method)
     assert float(terms["rec"]) == pytest.approx(np.sqrt(np.mean((method.swap_styles(own, own) - own) ** 2)) / 127.5)
     assert float(terms["restyle"]) == pytest.approx(float(vdn_losses.restyling_error(found, content, lender)), 1e-4)
+
+
+def test_the_papers_pixel_loss_is_l1():
+    method = make(batch_norm=False, networks="paper", regularizer="none", reconstruction="pixels", swap_weight=0)
+    images = random_batch()[0]["images"]
+    errors = (images - method.swap_styles(images, images).numpy()) / 127.5
+    assert float(all_terms(method)["rec"]) == pytest.approx(np.abs(errors).mean(), abs=1e-5)
 
 
 def test_the_light_perceptual_loss_also_counts_the_pixels():

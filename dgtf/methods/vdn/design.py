@@ -25,6 +25,7 @@ class Design:
 
     generator_optimizer: Callable[[], keras.Optimizer]
     critic_optimizer: Callable[[], keras.Optimizer]
+    pixel_distance: Callable[[tf.Tensor], tf.Tensor]  # From the errors.
     pixel_weight: float  # Within a perceptual `rec`, which is nearly blind to tone.
     restyle_weight: float  # The paper has no such loss.
     compared_share: Callable[[int], float]  # Of a batch, for `rec` and `restyle`, by the images' shorter side.

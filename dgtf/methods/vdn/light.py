@@ -12,7 +12,7 @@ from dgtf.augment.noise import Noise
 from dgtf.augment.palette import palette, planes
 from dgtf.methods.vdn.design import Design
 from dgtf.methods.vdn.layers import LeakyReLU, Stateless, bounded, conv, doublings, image_input, resampled
-from dgtf.methods.vdn.losses import channel_statistics, spatial_mean
+from dgtf.methods.vdn.losses import channel_statistics, root_mean_square, spatial_mean
 
 _SMALL_SIDE = 64
 _COLOUR_NUMBERS = 15
@@ -99,6 +99,7 @@ DESIGN = Design(
     style_share=1 / 3,
     generator_optimizer=partial(keras.optimizers.Adam, 3e-3, beta_1=0.8),
     critic_optimizer=partial(keras.optimizers.Adam, 1e-3, beta_1=0.5),  # As fast as a new G, they drive it to blanks.
+    pixel_distance=root_mean_square,
     pixel_weight=0.3,
     restyle_weight=0.5,
     compared_share=compared_share,

@@ -34,6 +34,10 @@ def scores_and_r1(critic: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -
     return scores, tf.reduce_mean(tf.reduce_sum(tf.square(slopes), axis=[1, 2, 3]))
 
 
+def mean_absolute(errors: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.abs(errors))
+
+
 def root_mean_square(errors: tf.Tensor) -> tf.Tensor:
     """Its best guess is a mean. That of the absolute error is a median, which erases a sketch's thin lines."""
     return tf.sqrt(tf.reduce_mean(tf.square(errors)) + 1e-8)

@@ -103,7 +103,7 @@ class VDN(Method):
             )
             terms["restyle"] = vdn_losses.restyling_error(found, own, lender)
         if settings.swap_weight:
-            # Only real images are seen at test time, so only they shape the batch-norm statistics.
+            # No drawn image is seen at test time, so none shapes the batch-norm statistics.
             with self.sandbox("swapped"):
                 swapped_logits = self.classifier(tf.stop_gradient(swapped), training=True)
             terms["task_swapped"] = self.task_loss(batch, swapped_logits)
@@ -214,11 +214,11 @@ class VDN(Method):
         return tf.reduce_sum(tf.cast(self.image_critic(images), self.dtype) * chosen, axis=-1)
 
     def _distance(self, images: tf.Tensor, rebuilt: tf.Tensor) -> tf.Tensor:
-        in_pixels = vdn_losses.root_mean_square((images - rebuilt) / 127.5)
+        in_pixels = self.design.pixel_distance((images - rebuilt) / 127.5)
         if self.settings.reconstruction == "pixels":
             return in_pixels
         own, other = (tf.cast(self.perceptual(each, training=False), self.dtype) for each in (images, rebuilt))
-        return tf.reduce_mean(tf.abs(own - other)) + self.design.pixel_weight * in_pixels
+        return vdn_losses.mean_absolute(own - other) + self.design.pixel_weight * in_pixels
 
     @property
     def design(self) -> Design:

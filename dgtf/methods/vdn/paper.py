@@ -21,6 +21,7 @@ from dgtf.methods.vdn.layers import (
     image_output,
     join_tiled,
 )
+from dgtf.methods.vdn.losses import mean_absolute
 
 
 def style_encoder(size: tuple[int, int], style_size: int, width: int) -> keras.Model:
@@ -90,6 +91,7 @@ DESIGN = Design(
     style_share=1 / 4,
     generator_optimizer=_RMSPROP,
     critic_optimizer=_RMSPROP,
+    pixel_distance=mean_absolute,
     pixel_weight=0.0,
     restyle_weight=0.0,
     compared_share=lambda side: 1.0,
