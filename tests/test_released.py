@@ -169,6 +169,12 @@ def test_a_stored_recipe_gets_todays_optimizers_with_todays_design(tmp_path):
     assert load_recipe(tmp_path / "recipe.toml").train.auxiliary == load_recipe("pacs_vdn").train.auxiliary
 
 
+@pytest.mark.parametrize(("stored", "read"), [(0.01, 0.002), (0.003, 0.003)])
+def test_a_stored_recipe_loses_the_neumann_step_that_diverged_and_keeps_a_chosen_one(tmp_path, stored, read):
+    (tmp_path / "recipe.toml").write_text(f'format = 1\nmethod = {{name = "auglearn", neumann_step = {stored}}}')
+    assert load_recipe(tmp_path / "recipe.toml").method.neumann_step == read
+
+
 @pytest.mark.parametrize("place", ["export/1", "export/classifier.tflite", "finished/erm"])
 def test_a_released_export_predicts_as_it_did(released, place):
     run = Run(released / "finished/erm")

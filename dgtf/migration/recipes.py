@@ -72,7 +72,7 @@ def _upgraded_method(method: Table, inherited: Any, *, is_stored: bool) -> Table
     inherited = inherited if isinstance(inherited, dict) else {}
     name, new = method.get("name", inherited.get("name")), {k: v for k, v in method.items() if k not in _GONE}
     if name == "auglearn":
-        stale = {"augmented_share": 0.5} if is_stored else {}
+        stale = {"augmented_share": 0.5, "neumann_step": 0.01} if is_stored else {}
         stale |= _CHEAP_AUGLEARN if is_stored and _holds(method, _CHEAP_AUGLEARN) else {}
         if isinstance(base := new.get("base"), dict):
             new["base"] = _upgraded_method(base, inherited.get("base", inherited), is_stored=is_stored)

@@ -6,6 +6,8 @@ and with the same noise, and the pseudo target's loss is compared.
 
 The step must not be too small. Each ReLU that it flips makes the inner gradient jump, which no derivative sees, and
 those jumps add up as the square root of the step's length.
+
+It also prints the inner Hessian's largest eigenvalue. Past 2 / neumann_step, the series reverses in that direction.
 """
 
 import argparse
@@ -18,6 +20,7 @@ from scipy.stats import sem
 import dgtf
 from dgtf.data.batches import Examples
 from dgtf.runs import Run
+from dgtf.stepping.implicit import second_derivative
 
 
 def after_training(
@@ -45,6 +48,17 @@ def hypergradient(method: dgtf.AugLearn, batch: dgtf.Batch) -> list[tf.Tensor]:
     return dgtf.hypergradient(*losses, *weights, settings.neumann_terms, settings.neumann_step)
 
 
+def sharpest_curvature(method: dgtf.AugLearn, batch: dgtf.Batch, iterations: int = 6) -> tf.Tensor:
+    """A lower bound, by power iteration."""
+    weights = method.classifier.trainable_weights
+    curvature = second_derivative(partial(method.inner_loss, method.split_episode(batch)[0]), weights)
+    vector = [tf.random.stateless_normal(weight.shape, [0, place]) for place, weight in enumerate(weights)]
+    for _ in range(iterations):
+        length = tf.linalg.global_norm(vector)
+        vector = curvature([part / length for part in vector], weights)
+    return tf.linalg.global_norm(vector)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Run.finished)
@@ -61,7 +75,7 @@ def main() -> None:
     examples = Examples.for_classifier(run.rows("validation"), classifier)
     members = [np.flatnonzero(examples.index.domains == name) for name in run.result["sources"]]
     rate = run.recipe["train"]["optimizer"]["learning_rate"]
-    slope = tf.function(partial(hypergradient, method))
+    slope, sharpest = (tf.function(partial(measure, method)) for measure in (hypergradient, sharpest_curvature))
     train = tf.function(partial(after_training, method, options.steps, rate))
     untrained = classifier.get_weights()
     random, start = np.random.default_rng(0), method.augmenter.get_weights()
@@ -83,6 +97,7 @@ def main() -> None:
             found.append(float(train(batch)[1] - unmoved))
         method.augmenter.set_weights(start)
         latest = ", ".join(f"{way} {found[-1]:+.5f}" for way, found in changes.items())
+        latest += f", eigenvalue {float(sharpest(batch)):.0f}"
         print(f"episode {episode}: outer loss {float(unmoved):.4f}, {latest}", flush=True)
     for way, found in changes.items():
         print(

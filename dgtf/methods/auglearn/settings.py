@@ -16,12 +16,12 @@ class AugLearnSettings(MethodSettings):
     spread: Weight = 1.0
     inner_steps: Count = 5
     neumann_terms: Count = 2
-    neumann_step: Positive = 0.01
+    neumann_step: Positive = 0.002
 
     search_space: ClassVar = {
         "spread": {"min": 0.2, "max": 2.0, "log": True},
         "inner_steps": {"min": 2, "max": 10},
-        "neumann_step": {"min": 0.001, "max": 0.01, "log": True},  # At 0.05, a ResNet's second term reverses the first.
+        "neumann_step": {"min": 0.0005, "max": 0.004, "log": True},  # Past it, a ResNet-18's series diverges.
     }
     min_domains: ClassVar[int] = 2
     why_domains: ClassVar[str] = "each episode holds one out as a pseudo target and augments the others"
