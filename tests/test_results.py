@@ -21,7 +21,7 @@ def test_a_recipe_that_lacks_a_target_has_no_average():
 
 
 def test_each_run_had_the_budget_that_its_table_states():
-    stated = {"papers_112px vdn_table4": 600 * 24, "sgd_112px": 720 * 15, "papers_224px sgd_224px": 24_000}
+    stated = {"papers_112px vdn_table4": 600 * 24, "sgd_112px": 720 * 15, "papers_224px sgd_224px vdn_224px": 24_000}
     for names, images in stated.items():
         rows = write_tables.rows_of(*names.split())
         assert {int(row["steps"]) * int(row["batch_size"]) for row in rows} == {images}
