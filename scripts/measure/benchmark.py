@@ -25,6 +25,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
@@ -37,6 +38,7 @@ from dgtf.errors import RunError
 from dgtf.recipe.loading import load_recipe, parse_override
 from dgtf.recipe.schema import Recipe
 from dgtf.text import markdown_table
+from dgtf.training.hardware import machine
 from dgtf.training.planning.request import requested_recipe
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -55,6 +57,10 @@ STEPLESS = ["--recipe=pacs_erm", "--steps=5", "--set=train.batch_size=3", "--set
 Turn = dict[str, Any]
 
 
+def python_path(*first: Path) -> str:
+    return os.pathsep.join(filter(None, [*map(str, first), os.environ.get("PYTHONPATH")]))
+
+
 class Entry:
     """A contestant has a process to itself: its own thread pools, and its own peak of memory."""
 
@@ -62,12 +68,11 @@ class Entry:
         self.name, self.turns = name, list[Turn]()
         # All share the first GPU.
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-        paths = os.pathsep.join([str(Path(__file__).parent), str(ROOT)])
         self.process: Any = subprocess.Popen(
             [python, "-m", "contestants", module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": gpu},
+            env={**os.environ, "PYTHONPATH": python_path(Path(__file__).parent, ROOT), "CUDA_VISIBLE_DEVICES": gpu},
             text=True,
         )
         print(json.dumps(options), file=self.process.stdin, flush=True)
@@ -102,12 +107,14 @@ class Benchmark:
             ours = [self._ours(stack, each.name, each) for each in recipes]
             plain = [load_recipe(each, PLAIN) for each in recipes if self.options.plain]
             twins = [self._ours(stack, f"{each.name}, plain", each) for each in plain]
-            first = {entry: entry.ask("warm_up") for entry in [*ours, *twins]}
             rivals = [
                 *self._pytorch(stack, recipes[0], tuned=False, precision="float32"),
-                *self._pytorch(stack, recipes[0], tuned=True, precision=first[ours[0]]["precision"]),
+                *self._pytorch(stack, recipes[0], tuned=True, precision=ours[0].ask("precision")["training"]),
             ]
-            first = {entry: entry.ask("warm_up") for entry in rivals} | first
+            entries = [*rivals, *ours, *twins]
+            with ThreadPoolExecutor(max(1, machine.cores() // 3)) as pool:  # Compiling leaves a GPU idle.
+                first = dict(zip(entries, pool.map(lambda entry: entry.ask("warm_up"), entries), strict=True))
+                list(pool.map(lambda entry: entry.ask("turn", 1), entries))  # The step alone compiles too.
             for _ in range(self.options.turns):
                 for entry in first:
                     entry.turns.append(entry.ask("turn", steps))
@@ -229,8 +236,9 @@ class Benchmark:
         return {"Now": ROOT} | ({"Before": self.options.before.resolve()} if self.options.before else {})
 
     def _recipe(self, name: str, data: str | None) -> Recipe:
-        # Speed does not depend on the weights, so none are downloaded.
-        return requested_recipe(name, {"model.weights": "", **dict(map(parse_override, self.options.set))}, data=data)
+        # Weights are not downloaded, except for VDN: only with them does it compare features, which costs more.
+        weights = {} if load_recipe(name).method.name == "vdn" else {"model.weights": ""}
+        return requested_recipe(name, {**weights, **dict(map(parse_override, self.options.set))}, data=data)
 
     def _ours(self, stack: ExitStack, name: str, recipe: Recipe) -> Entry:
         return stack.enter_context(closing(Entry(name, sys.executable, "ours", values=recipe.values())))
@@ -259,8 +267,8 @@ class Benchmark:
             return time.perf_counter() if is_wall else sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
         with tempfile.TemporaryDirectory(dir=self.folder) as empty:
-            environment, start = {**os.environ, "PYTHONPATH": str(code), "DGTF_CACHE": str(cache or empty)}, now()
-            command = [sys.executable, "-P", "-m", "dgtf", *arguments]
+            environment = {**os.environ, "PYTHONPATH": python_path(code), "DGTF_CACHE": str(cache or empty)}
+            command, start = [sys.executable, "-P", "-m", "dgtf", *arguments], now()
             done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
             if done.returncode != status:
                 raise RunError(f"dgtf {arguments[0]} failed:\n{done.stderr}")

@@ -47,7 +47,8 @@ class Contestant:
             self._step_seconds(batch)
 
     def precision(self) -> dict[str, str]:
-        return {"best": "bfloat16" if hardware.has_bfloat16() else "float32"}
+        best = "bfloat16" if hardware.has_bfloat16() else "float32"
+        return {"best": best, "training": self.trainer.method.compute_dtype}
 
     def feed(self, steps: int) -> None:
         for _ in self.trainer.batches(range(steps)):
