@@ -7,6 +7,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # The models are tiny, and the tests run in parallel.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Compiling is nearly all of their time.
+if "DGTF_TEST_GPU" not in os.environ:  # All but test_on_gpu.py rely on a CPU's kernels, which repeat bit for bit.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import keras
 import pytest

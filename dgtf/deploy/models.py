@@ -28,6 +28,7 @@ from dgtf.evaluation.outputs import Observer, Outputs
 from dgtf.evaluation.reference import Reference
 from dgtf.evaluation.stored import run_reference, run_thresholds
 from dgtf.networks.classifier import Classifier
+from dgtf.networks.hardware import full_float32
 from dgtf.quiet import hushed
 from dgtf.recipe.loading import locate
 from dgtf.runs import Run, load_classifier
@@ -175,6 +176,7 @@ class SavedModel(ServedModel):
     def outputs(self, images: list[bytes]) -> Outputs:
         return Outputs(**self._in_requests("features", images))
 
+    @full_float32()
     def ask(self, signature: str, input_name: str, values: list[Any]) -> dict[str, np.ndarray]:
         if signature not in self.graph.signature_def:
             raise NoSuchSignature(f"{self.address} has no signature '{signature}'.")

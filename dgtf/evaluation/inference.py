@@ -42,6 +42,7 @@ def on_arrays(
     with Folds().tracing() as folds:
         concrete = graph.get_concrete_function(tf.TensorSpec([None, *shape], dtype))
 
+    @hardware.full_float32()
     def run(images: np.ndarray) -> np.ndarray:
         folds.refresh()
         pairs = 0 if hardware.has_gpu() else min(round(images.size / (2 * _VALUES_AT_ONCE)), len(images) // 4)

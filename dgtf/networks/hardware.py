@@ -1,5 +1,7 @@
 """What the processor and the GPUs can do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -30,3 +32,14 @@ def has_bfloat16() -> bool:
         details = map(tf.config.experimental.get_device_details, gpus)
         return all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
     return bool({"avx512_bf16", "amx_bf16"} & cpu_flags())
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """A GPU otherwise rounds the factors of float32 products to 10 bits, and would answer unlike a CPU."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
