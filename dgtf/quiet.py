@@ -17,6 +17,7 @@ _CHATTER = [
     r"oneDNN supports DT_\w+ only on platforms",
     r"Ignored (output_format|drop_control_dependency)",
     r"^fully_quantize: ",
+    r"Overriding orig_value setting because the TF_FORCE_GPU_ALLOW_GROWTH",  # dgtf sets it.
 ]
 _NO_DRIVER = [r"failed call to cuInit", r"^=== Source Location Trace", r"cuda_status\.cc"]
 

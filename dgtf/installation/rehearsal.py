@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from dgtf.errors import RunError
+from dgtf.networks.hardware import full_float32
 from dgtf.recipe.schema import Recipe
 from dgtf.training.building.assembly import assemble
 
@@ -17,8 +18,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "VDN": {"name": "vdn", "warmup_steps": 0, "generator_width": 8, "critic_width": 4},
     "AugLearn": {"name": "auglearn", "base": {"name": "erm"}, "inner_steps": _STEPS},
 }
-# Wide enough for a GPU, which rounds float32 products to 10 bits, and for half precision. A fault is far wider.
-_TOLERANCE = 0.1
+_TOLERANCE = 0.1  # Wide enough for half precision. A fault is far wider.
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Rehearsal:
         return _gap("losses", self.losses, expected.losses)
 
 
+@full_float32()  # A GPU's usual rounding alone changes so small a network's hypergradient by a tenth.
 def rehearse(name: str, *, compiled: bool, precision: str = "float32") -> Rehearsal:
     """Compiled as a run would be: as a graph, and on a GPU by XLA."""
     values = {"data": {"image_size": _SIDE, "flip": True}, "model": {"width": 8}, "method": METHODS[name]}

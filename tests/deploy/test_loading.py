@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import dgtf
@@ -32,6 +33,14 @@ def test_an_image_in_memory_gets_its_files_answer(finished_run, domains, part):
         np.testing.assert_allclose(
             np.abs(probabilities(model.predict(lone)) - probabilities(expected[:1])), 0, atol=1e-6
         )
+
+
+@pytest.mark.parametrize("part", ["", "savedmodel"])
+def test_a_gpu_may_round_products_in_training_but_not_in_predicting(finished_run, part, monkeypatch):
+    model, settings, rounds = dgtf.load(finished_run / part), [], tf.config.experimental
+    monkeypatch.setattr(rounds, "enable_tensor_float_32_execution", settings.append)
+    list(model.predict(np.zeros((9, 9), np.uint8)))
+    assert set(zip(settings[::2], settings[1::2], strict=True)) == {(False, True)}
 
 
 def test_what_is_no_image_is_named_and_the_rest_are_predicted(finished_run):

@@ -1,6 +1,7 @@
 import huggingface_hub
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import dgtf
 from dgtf.installation import doctor, rehearsal
@@ -32,6 +33,13 @@ def test_a_sound_installation_passes(capsys):
     assert command("doctor") == 0
     said = capsys.readouterr().out
     assert (said.count("compiled updates are within"), "can be reached" in said) == (3, True)
+
+
+def test_a_gpus_rounding_is_kept_out_of_the_comparison(monkeypatch):
+    rounds, assemble, seen = tf.config.experimental.tensor_float_32_execution_enabled, rehearsal.assemble, []
+    monkeypatch.setattr(rehearsal, "assemble", lambda *arguments: seen.append(rounds()) or assemble(*arguments))
+    rehearsal.rehearse("ERM", compiled=False)
+    assert (seen, rounds()) == ([False], True)
 
 
 def test_a_step_that_compiles_wrongly_is_found_and_has_a_remedy(steps, monkeypatch, capsys):

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import dgtf
+from dgtf.quiet import hushed
 from dgtf.training.hardware import devices
 from dgtf.training.trainer import Trainer
 from tests.helpers import tiny_recipe
@@ -19,6 +20,17 @@ def two_gpus(monkeypatch, strategy):
 
 def test_a_process_takes_gpu_memory_as_it_needs_it():
     assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+
+
+def test_tensorflows_notice_of_that_is_hidden_and_its_other_warnings_are_not(capfd):
+    notice = (
+        "W0000 00:00:1798905468.382852     977 gpu_bfc_allocator.cc:47] Overriding orig_value setting because the "
+        "TF_FORCE_GPU_ALLOW_GROWTH environment variable is set. Original config value was false.\n"
+    )
+    warning = "W0000 00:00:1798905468.382852     977 gpu_device.cc:2342] Cannot dlopen some GPU libraries.\n"
+    with hushed():
+        os.write(2, (notice + warning).encode())
+    assert capfd.readouterr().err == warning
 
 
 def test_one_gpu_unless_more_are_asked_for_or_the_caller_has_a_strategy(two_gpus, strategy):
