@@ -13,6 +13,7 @@ from PIL import Image
 
 import dgtf
 from dgtf.cli import main
+from dgtf.keras_internals import all_layers
 from dgtf.recipe.loading import load_recipe
 from dgtf.recipe.schema import Recipe
 
@@ -116,6 +117,13 @@ def tiny_model(size=(12, 12), batch_norm=True, dropout=0.0, activation="relu"):
 
 def tiny_classifier(size=(12, 12), **options):
     return dgtf.Classifier.from_model(tiny_model(size, **options), ["early", "late"])
+
+
+def switch_off_dropout(model):
+    """Keras draws its noise itself, so it differs under XLA and over replicas."""
+    for layer in all_layers(model):
+        if isinstance(layer, layers.Dropout):
+            layer.rate = 0
 
 
 def random_batch(size=(12, 12), count=12, seed=0):

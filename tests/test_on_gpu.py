@@ -1,6 +1,5 @@
 """A real GPU against the CPU. Run it alone: DGTF_TEST_GPU=1 pytest tests/test_on_gpu.py"""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,7 +9,7 @@ from dgtf.networks import hardware
 from dgtf.networks.precision import dtype_policy
 from dgtf.runs import Run
 from dgtf.training.trainer import Trainer
-from tests.helpers import dataset, flat, tiny_recipe
+from tests.helpers import dataset, flat, switch_off_dropout, tiny_recipe
 from tests.methods.test_every_method import NAMES, compiled, fit
 
 pytestmark = pytest.mark.skipif(not hardware.has_gpu(), reason="needs a GPU, and DGTF_TEST_GPU=1")
@@ -19,9 +18,7 @@ pytestmark = pytest.mark.skipif(not hardware.has_gpu(), reason="needs a GPU, and
 def first_updates(name, **options):
     layers = {"augment": dgtf.RandomFlip(), "perturb": dgtf.AmplitudeMix()}
     method = compiled(name, shared=layers, activation="tanh", **options)
-    for layer in method._flatten_layers():
-        if isinstance(layer, keras.layers.Dropout):
-            layer.rate = 0  # Keras's own noise differs under XLA.
+    switch_off_dropout(method)
     start = flat(method.trainable_weights)
     fit(method, dataset())
     return flat(method.trainable_weights) - start

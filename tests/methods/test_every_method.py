@@ -9,7 +9,7 @@ from dgtf.methods.catalogue import BUILT_IN, method_named
 from dgtf.networks.precision import dtype_policy, float32_copy
 from dgtf.stepping.batch import Batch
 from dgtf.training import checkpoints
-from tests.helpers import TINY_VDN, dataset, flat, random_batch, tensors, tiny_classifier
+from tests.helpers import TINY_VDN, dataset, flat, random_batch, switch_off_dropout, tensors, tiny_classifier
 
 SQUARE, ODD = (12, 12), (11, 17)
 SETTINGS = {
@@ -93,9 +93,7 @@ def test_xla_agrees_with_plain_steps_on_odd_images(name):
         layers = {"augment": keras.layers.Pipeline([dgtf.RandomCrop(*ODD), dgtf.RandomFlip()])}
         layers["perturb"] = keras.layers.Pipeline([dgtf.AmplitudeMix(), dgtf.RandomConvolution()])
         method = compiled(name, ODD, jit_compile=jit_compile, shared=layers)
-        for layer in method._flatten_layers():
-            if isinstance(layer, keras.layers.Dropout):
-                layer.rate = 0  # Keras's own noise differs under XLA.
+        switch_off_dropout(method)
         start = flat(method.weights)
         history = fit(method, dataset((14, 19)))
         assert method.jit_compile == jit_compile

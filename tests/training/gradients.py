@@ -10,7 +10,7 @@ import tensorflow as tf
 import dgtf
 from dgtf.augment.noise import Noise, batch_size
 from dgtf.augment.palette import painted
-from tests.helpers import TINY_VDN, flat, random_batch, tiny_classifier
+from tests.helpers import TINY_VDN, flat, random_batch, switch_off_dropout, tiny_classifier
 
 SAMPLES = 12
 METHODS = {
@@ -46,9 +46,7 @@ def step(name, strategy):
     """Each optimizer's gradient on the first step, and all the state that the step leaves."""
     with strategy.scope():
         method = METHODS[name](tiny_classifier(batch_norm=False, activation="tanh"))
-        for layer in method._flatten_layers():
-            if isinstance(layer, keras.layers.Dropout):
-                layer.rate = 0  # Keras draws its noise itself.
+        switch_off_dropout(method)
         random = np.random.default_rng(0)
         for weight in method.trainable_weights:
             weight.assign(random.normal(0, 0.2, weight.shape))
