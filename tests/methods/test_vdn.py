@@ -131,17 +131,18 @@ def test_a_step_is_algorithm_1(networks):
         np.testing.assert_allclose(snapshot(method)[key] - before[key], expected[key], atol=2e-5, err_msg=key)
 
 
-def test_the_losses_match_a_direct_computation_on_the_perturbed_images(monkeypatch):
+def test_the_losses_match_a_direct_computation_with_perturbed_content_and_unperturbed_styles(monkeypatch):
     method = make(batch_norm=False, regularizer="none", perturb=keras.layers.Rescaling(-1.0, 255.0))
     partners = np.roll(np.arange(12), 1)
     monkeypatch.setattr(method, "_partners_from_other_domains", lambda domains: tf.constant(partners))
     inputs, labels = random_batch()
-    images, domains, rows = 255 - inputs["images"], inputs["domains"], np.arange(12)
-    rebuilt, swapped = (method.swap_styles(images, styles).numpy() for styles in (images, images[partners]))
+    lenders, domains, rows = inputs["images"], inputs["domains"], np.arange(12)
+    images = 255 - lenders
+    rebuilt, swapped = (method.swap_styles(images, styles).numpy() for styles in (images, lenders[partners]))
     content = method.encode_content(images).numpy()
     mean, deviation = content.mean((1, 2), keepdims=True), np.sqrt(content.var((1, 2), keepdims=True) + 0.01)
     restyled = (content - mean) / deviation * deviation[partners] + mean[partners]
-    real = method.image_critic(images).numpy()[rows, 0, 0, domains]
+    real = method.image_critic(lenders).numpy()[rows, 0, 0, domains]
     fake = method.image_critic(swapped).numpy()[rows, 0, 0, domains[partners]]
     expected = {
         "task": -log_softmax(method(images), axis=1)[rows, labels].mean(),
@@ -265,7 +266,7 @@ def test_a_step_passes_each_input_once_and_finds_the_critics_gradients_only_in_t
     convolutions = sum(isinstance(layer, keras.layers.Conv2D) for layer in method.image_critic.layers)
     assert count(graph, "Conv2D", "image_critic") == convolutions
     assert count(in_branch, "Conv2D", "image_critic") == 2 * convolutions  # Real images, and R1's second derivative.
-    assert count(graph, "Conv2D", "early") == count(graph, "Conv2D", "late") == 2  # Real images, and swapped ones.
+    assert (count(graph, "Conv2D", "early"), count(graph, "Conv2D", "late")) == (2, 1)  # Swaps join the batch at Et.
     # Those that nothing uses are in the graph too, until TensorFlow prunes it.
     unused = [op for op in graph.get_operations() if op.type == "Conv2DBackpropFilter" and "image_critic" in op.name]
     assert not any(op.outputs[0].consumers() for op in unused)
@@ -296,16 +297,30 @@ def test_only_a_trained_encoder_judges_the_rebuilt_images_and_a_saved_model_keep
     np.testing.assert_array_equal(flat(loaded.weights), flat(method.weights))
 
 
-def test_only_real_images_shape_batch_norm_statistics_and_the_perceptual_network_never_moves():
+def test_swaps_meet_the_encoders_moving_statistics_and_then_share_a_batch_with_the_real_images(monkeypatch):
+    method = make(regularizer="none")
+    monkeypatch.setattr(method, "_partners_from_other_domains", lambda domains: tf.roll(tf.range(12), 1, 0))
+    inputs, labels = random_batch()
+    twin = tiny_classifier()
+    twin.set_weights(method.classifier.get_weights())
+    (encoder, *_), images = twin.stages, inputs["images"]
+    with keras.StatelessScope():
+        content = encoder(images, training=True)
+    swapped = method.generator([content, tf.roll(method.style_encoder(images), 1, 0)])
+    logits = twin.after("early", tf.concat([content, encoder(swapped, training=False)], 0), training=True)
+    encoder(images, training=True)
+    losses = -log_softmax(logits, axis=1)[np.arange(24), np.tile(labels, 2)]
+
+    logs = method.train_step(tensors((inputs, labels)))
+    assert flat([logs["task"], logs["task_swapped"]]) == pytest.approx([losses[:12].mean(), losses[12:].mean()], 1e-4)
+    statistics = [flat(each.non_trainable_weights) for each in (method.classifier, twin)]
+    np.testing.assert_allclose(*statistics, atol=1e-5)
+
+
+def test_the_perceptual_network_never_moves():
     method = make(reconstruction="perceptual")
-    erm = dgtf.ERM(tiny_classifier())
-    erm.classifier.set_weights(method.classifier.get_weights())
-    erm.compile("sgd")
     frozen = flat(method.perceptual.weights)
-    for each in (method, erm):
-        each.train_step(tensors(random_batch()))
-    statistics = [flat(each.classifier.non_trainable_weights) for each in (method, erm)]
-    np.testing.assert_allclose(*statistics, atol=1e-6)
+    method.train_step(tensors(random_batch()))
     np.testing.assert_array_equal(flat(method.perceptual.weights), frozen)
 
 

@@ -32,7 +32,6 @@ _MOST_UNEXPLAINED, _STEPS_TO_LEARN = 0.8, 200
 class VDNLosses(Losses):
     """With what the critics' loss and the logs reuse of the pass."""
 
-    images: tf.Tensor | None = None
     swap_scores: tf.Tensor | None = None
     unexplained: tf.Tensor | None = None
 
@@ -83,15 +82,15 @@ class VDN(Method):
             terms["reg"] = self._estimate_divergence(content, batch.domains)
         elif settings.regularizer == "reparameterized":
             terms["reg"], content = self._sample_around(content)
-        logits = self.classifier.after(self.split, content, training=True)
-        terms["task"] = self.task_loss(batch, logits)
         if not settings.posterior:
-            return VDNLosses(terms, logits)
+            logits, task_terms = self._classify(batch, content)
+            return VDNLosses(terms | task_terms, logits)
 
-        style, partners = self.style_encoder(images), self._partners_from_other_domains(batch.domains)
-        some = self._rows_to_compare(images)
-        originals, rebuilt = tf.gather(images, some), self.generator([tf.gather(content, some), tf.gather(style, some)])
-        swapped = self.generator([content, tf.gather(style, partners)])
+        partners, some = self._partners_from_other_domains(batch.domains), self._rows_to_compare(images)
+        originals = tf.gather(images, some)
+        rebuilt = self.generator([tf.gather(content, some), self.style_encoder(originals)])
+        # Amplitude mix blends the domains' styles, so they are lent by the images as they came.
+        swapped = self.generator([content, tf.gather(self.style_encoder(batch.images), partners)])
         swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
         terms["rec"] = self._distance(originals, rebuilt)
         terms["gan"] = -tf.reduce_mean(swap_scores)
@@ -102,12 +101,8 @@ class VDN(Method):
                 for rows in (some, tf.gather(partners, some))
             )
             terms["restyle"] = vdn_losses.restyling_error(found, own, lender)
-        if settings.swap_weight:
-            # No drawn image is seen at test time, so none shapes the batch-norm statistics.
-            with self.sandbox("swapped"):
-                swapped_logits = self.classifier(tf.stop_gradient(swapped), training=True)
-            terms["task_swapped"] = self.task_loss(batch, swapped_logits)
-        return VDNLosses(terms, logits, images, swap_scores, vdn_losses.unexplained_share(originals, rebuilt))
+        logits, task_terms = self._classify(batch, content, swapped if settings.swap_weight else None)
+        return VDNLosses(terms | task_terms, logits, swap_scores, vdn_losses.unexplained_share(originals, rebuilt))
 
     def compute_critic_losses(self, batch: Batch, losses: VDNLosses) -> dict[str, tf.Tensor]:
         """What the two critics descend."""
@@ -117,9 +112,9 @@ class VDN(Method):
         if self.settings.posterior:
             judge = partial(self._judge, domains=batch.domains)
             if self.design.penalises_slope:
-                real_scores, terms["r1"] = vdn_losses.scores_and_r1(judge, losses.images)
+                real_scores, terms["r1"] = vdn_losses.scores_and_r1(judge, batch.images)
             else:
-                real_scores = judge(losses.images)
+                real_scores = judge(batch.images)
             terms["image_critic"] = vdn_losses.hinge_loss(real_scores, losses.swap_scores)
         return terms
 
@@ -177,6 +172,23 @@ class VDN(Method):
         if not steps:
             return tf.ones((), self.dtype)
         return tf.clip_by_value(tf.cast(self.step, self.dtype) / steps - 1, 0, 1)
+
+    def _classify(
+        self, batch: Batch, content: tf.Tensor, swapped: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """The real images' logits, and the task's losses.
+
+        In a batch of their own, batch norm would take the swaps' style out, as it cannot for an unseen domain.
+        So Ec reads them with its moving statistics, and Et in one batch with the real images.
+        """
+        if swapped is None:
+            logits = self.classifier.after(self.split, content, training=True)
+            return logits, {"task": self.task_loss(batch, logits)}
+        with self.sandbox("swapped"):
+            swapped_content = tf.cast(self.encode_content(tf.stop_gradient(swapped)), content.dtype)
+        both = self.classifier.after(self.split, tf.concat([content, swapped_content], 0), training=True)
+        logits, swapped_logits = tf.split(both, 2)
+        return logits, {"task": self.task_loss(batch, logits), "task_swapped": self.task_loss(batch, swapped_logits)}
 
     def _partners_from_other_domains(self, domains: tf.Tensor) -> tf.Tensor:
         """For each image, the position of a random one of another domain, if the batch has any."""
