@@ -36,7 +36,10 @@ _CHEAP_AUGLEARN = {"neumann_terms": 1, "inner_steps": 10}
 # For each role, an earlier design's optimizer, and what today's has in its place.
 _OPTIMIZERS: dict[str, tuple[Table, Table]] = {
     "generator": ({"name": "adam", "learning_rate": 3e-3, "momentum": 0.5}, {"momentum": 0.8}),
-    "critic": ({"name": "adam", "learning_rate": 3e-3, "momentum": 0.5}, {"learning_rate": 1e-3}),
+    "critic": (
+        {"name": "adam", "learning_rate": 3e-3, "momentum": 0.5},
+        {"learning_rate": 1e-3, "schedule": "constant"},
+    ),
     "augmenter": (
         {"name": "adamw", "learning_rate": 0.01, "momentum": 0.5, "weight_decay": 1.0},
         {"name": "adam", "learning_rate": 2e-3, "momentum": 0.9, "weight_decay": 0.0},

@@ -89,7 +89,7 @@ class VDN(Method):
         partners, some = self._partners_from_other_domains(batch.domains), self._rows_to_compare(images)
         originals = tf.gather(images, some)
         rebuilt = self.generator([tf.gather(content, some), self.style_encoder(originals)])
-        # Amplitude mix blends the domains' styles, so they are lent by the images as they came.
+        # Styles come from before `perturb`: amplitude mix would blend one domain's with another's.
         swapped = self.generator([content, tf.gather(self.style_encoder(batch.images), partners)])
         swap_scores = self._judge(swapped, tf.gather(batch.domains, partners))
         terms["rec"] = self._distance(originals, rebuilt)
