@@ -30,9 +30,9 @@ def is_dgtfs(model: Path) -> bool:
 
 def with_metadata(content: bytes, class_names: Sequence[str]) -> bytes:
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
-    entry, buffer = schema.MetadataT(), schema.BufferT()
-    entry.name, entry.buffer, buffer.data = "TFLITE_METADATA", len(model.buffers), np.frombuffer(_metadata(), np.uint8)
-    model.buffers, model.metadata = [*model.buffers, buffer], [*(model.metadata or ()), entry]
+    entry, buffer, buffers = schema.MetadataT(), schema.BufferT(), model.buffers or []
+    entry.name, entry.buffer, buffer.data = "TFLITE_METADATA", len(buffers), list(_metadata())
+    model.buffers, model.metadata = [*buffers, buffer], [*(model.metadata or ()), entry]
     file = io.BytesIO(flatbuffer_utils.convert_object_to_bytearray(model))
     with zipfile.ZipFile(file, "a") as archive:  # The files that metadata names follow the model, uncompressed.
         archive.writestr(zipfile.ZipInfo(LABELS), labels_text(class_names))
