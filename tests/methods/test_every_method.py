@@ -109,8 +109,8 @@ def test_xla_agrees_with_plain_steps_on_odd_images(name):
     ("name", "policy"), [*((name, "mixed_float16") for name in NAMES), ("vdn_auglearn", "mixed_bfloat16")]
 )
 def test_mixed_precision_steps_as_float32_does(name, policy):
-    # In so small a network, one ReLU that rounding flips can change a tenth of a hypergradient.
-    activation = "tanh" if "auglearn" in name else "relu"
+    # In so small a network, one ReLU that rounding flips can change a twentieth of a step, or more of a hypergradient.
+    activation = "tanh" if "auglearn" in name or "vdn" in name else "relu"
     with dtype_policy(policy):
         method = compiled(name, jit_compile=name == "vdn_auglearn", activation=activation)
     if policy == "mixed_float16":
