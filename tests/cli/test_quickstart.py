@@ -9,5 +9,5 @@ def test_the_quickstart_reaches_its_score(tmp_path):
     assert command("train", "--recipe=quickstart", "--out", tmp_path) == 0
     result = Run(tmp_path).result
     assert result["val_accuracy"] > 0.93
-    assert result["target_accuracy"] > 0.78  # It scores 0.84, and each processor rounds its own way.
+    assert result["target_accuracy"] > 0.78  # It scores 0.86, and each processor rounds its own way.
     assert result["findings"] == []
